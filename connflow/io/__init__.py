@@ -1,0 +1,1 @@
+"""Files in and out: BIDS folders, manifests, images, tables and results."""

@@ -1,0 +1,84 @@
+"""`LabeledArray`: the one shape that every result has."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+#: The table columns that say which run a row belongs to, by BIDS entity, in file-name order.
+RUN_COLUMNS = {
+    "sub": "participant_id",
+    "ses": "session",
+    "task": "task",
+    "acq": "acq",
+    "ce": "ce",
+    "rec": "rec",
+    "dir": "dir",
+    "run": "run",
+    "echo": "echo",
+    "part": "part",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class LabeledArray:
+    """Values with named axes, labels along those axes, and metadata that fits in JSON.
+
+    Signals have the axes ``("volume", "region")``. A matrix names one axis twice,
+    ``("region", "region")``, and so has one set of labels. An axis may have no labels, or several
+    per position (a `pandas.MultiIndex`, such as an edge's source and target). Missing values are NaN.
+    """
+
+    values: Array
+    axes: tuple[str, ...]
+    labels: dict[str, pd.Index] = field(default_factory=dict)
+    metadata: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.values.ndim != len(self.axes):
+            raise ValueError(f"{self.values.ndim}-D values cannot have the axes {self.axes}.")
+        for axis, size in zip(self.axes, self.values.shape, strict=True):
+            if axis in self.labels and len(self.labels[axis]) != size:
+                raise ValueError(f"Axis '{axis}' has {size} positions but {len(self.labels[axis])} labels.")
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.values, dtype=dtype, copy=copy)
+
+    def __getitem__(self, label: str) -> Array:
+        """The values under one label of the last axis."""
+        return self.values[..., self.columns.get_loc(label)]
+
+    @property
+    def columns(self) -> pd.Index:
+        """The labels of the last axis."""
+        return self.labels[self.axes[-1]]
+
+    def inherited(self) -> dict[str, Any]:
+        """The metadata that stays true of anything computed from this array."""
+        return {key: self.metadata[key] for key in _INHERITED if key in self.metadata}
+
+    def to_frame(self) -> pd.DataFrame:
+        return pd.DataFrame(self.values, self.labels.get(self.axes[0]), self.labels.get(self.axes[1]))
+
+
+_INHERITED = ("Atlas", "AtlasChecksum", "Space", "Regions", "RepetitionTime", "Strategy", "DegreesOfFreedom")
+
+
+def numbered(count: int) -> pd.Index:
+    """The labels of things that have no names: 1, 2, 3 and so on."""
+    return pd.Index([str(number) for number in range(1, count + 1)])
+
+
+def as_labeled(data: Any, axes: tuple[str, str]) -> LabeledArray:
+    """A two-dimensional array or data frame as a `LabeledArray` with labelled columns."""
+    if isinstance(data, LabeledArray):
+        return data
+    values = np.asarray(data, dtype=float)
+    if values.ndim != 2:
+        raise ValueError(f"Expected a {axes[0]} x {axes[1]} array, but got the shape {values.shape}.")
+    columns = data.columns.astype(str) if isinstance(data, pd.DataFrame) else numbered(values.shape[1])
+    return LabeledArray(values, axes, {axes[1]: columns})
