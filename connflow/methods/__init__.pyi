@@ -1,0 +1,11 @@
+from .compcor import CompCor as CompCor
+from .connectivity import Connectivity as Connectivity
+from .denoising import Denoiser as Denoiser
+from .denoising import Denoising as Denoising
+from .extraction import Extraction as Extraction
+from .features import feature_table as feature_table
+from .features import to_matrix as to_matrix
+from .group_glm import GroupGLM as GroupGLM
+from .group_summaries import QCFC as QCFC
+from .group_summaries import GroupMean as GroupMean
+from .simulation import Simulation as Simulation

@@ -1,0 +1,331 @@
+"""Dropping, censoring, filtering and confound regression, in the order that keeps each from undoing another."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from annotated_types import Ge, Le, MinLen
+
+from connflow.errors import Excluded, InputError, counted
+from connflow.labeled import Array, LabeledArray, as_labeled
+from connflow.methods.confounds import Confounds, drop_short_stretches, select_regressors
+from connflow.methods.strategies import STRATEGIES, Strategy, strategy_name
+from connflow.parameters import Method, NonNegative
+
+Band = tuple[float | None, float | None]
+_FEW_DEGREES = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Denoiser:
+    """One run's denoising, which applies to any volumes x columns block: regions or voxels."""
+
+    regressors: dict[str, Array]
+    kept: Array
+    """Per volume: neither dropped nor censored."""
+    n_dropped: int
+    repetition_time: float
+    band: Band
+    filter_order: int
+    detrend: bool
+    interpolation: str
+    compcor_source: str | None
+    notes: list[str]
+
+    @cached_property
+    def design(self) -> Array:
+        """Volumes x regressors, before any filtering."""
+        return np.array(list(self.regressors.values())).reshape(-1, len(self.kept)).T
+
+    @cached_property
+    def _basis(self) -> Array:
+        """Orthonormal columns that span the design on the kept volumes, once it is treated like the data."""
+        design = self._condition(self.design)
+        norms = np.linalg.norm(design, axis=0)
+        alive = norms > 1e-12 * np.linalg.norm(self.design[self.kept], axis=0)
+        vectors, values, _ = np.linalg.svd(design[:, alive] / norms[alive], full_matrices=False)
+        return vectors[:, values > 1e-9]
+
+    def degrees_of_freedom(self, earlier: Band = (None, None)) -> float:
+        """Kept volumes x 2 x TR x bandwidth, less what is regressed out. `earlier` is a filter applied before."""
+        if self.kept.sum() < 2:
+            return 0.0
+        high = max(self.band[0] or 0, earlier[0] or 0)
+        low = min(self.band[1] or np.inf, earlier[1] or np.inf, 0.5 / self.repetition_time)
+        # Behind a high-pass filter the mean is outside the band, and so is not paid for again.
+        rank = self._basis.shape[1] + self.detrend + (high == 0)
+        return round(max(float(self.kept.sum() * 2 * self.repetition_time * (low - high) - rank), 0.0), 6)
+
+    def apply(self, values: Array) -> Array:
+        """The residuals; NaN on volumes that are not kept, and in columns that are incomplete or constant."""
+        usable = np.flatnonzero(np.isfinite(values[self.kept]).all(axis=0))
+        residuals = self._condition(values[:, usable])
+        residuals -= self._basis @ (self._basis.T @ residuals)
+        # What is left of a constant column is rounding error, which would correlate like any signal.
+        size = np.abs(values[np.ix_(self.kept, usable)]).max(axis=0, initial=0)
+        varying = np.abs(residuals).max(axis=0, initial=0) > 1e-10 * size
+        denoised = np.full(values.shape, np.nan)
+        denoised[np.ix_(self.kept, usable[varying])] = residuals[:, varying]
+        return denoised
+
+    def _condition(self, values: Array) -> Array:
+        """The kept rows, detrended, filtered and centred. The other rows are never looked at."""
+        times = np.flatnonzero(self.kept)
+        values = values[times] - values[times].mean(axis=0)
+        if self.detrend:
+            ramp = (times - times.mean()) / np.linalg.norm(times - times.mean())
+            values -= np.outer(ramp, ramp @ values)
+        if any(self.band) and values.size:
+            values = self._filter(self._fill(times, values))[times - self.n_dropped]
+            values -= values.mean(axis=0)
+        return values
+
+    def _fill(self, times: Array, values: Array) -> Array:
+        """An unbroken series for the filter. Censored ends hold the nearest kept value."""
+        from scipy.interpolate import CubicSpline, make_interp_spline
+
+        curve = CubicSpline(times, values) if self.interpolation == "spline" else make_interp_spline(times, values, 1)
+        return curve(np.clip(np.arange(self.n_dropped, len(self.kept)), times[0], times[-1]))
+
+    def _filter(self, values: Array) -> Array:
+        from scipy.signal import butter, sosfiltfilt
+
+        high, low = self.band
+        kind, edges = ("bandpass", self.band) if high and low else ("highpass", high) if high else ("lowpass", low)
+        sections = butter(self.filter_order, edges, kind, fs=1 / self.repetition_time, output="sos")
+        short = len(values) <= 3 * (2 * len(sections) + 1)
+        return sosfiltfilt(sections, values, axis=0, padlen=len(values) - 1 if short else None)
+
+
+class Denoising(Method):
+    """Drop opening volumes, censor, filter data and confounds alike, and regress on the kept volumes."""
+
+    strategy: str = "acompcor"
+    """A named strategy, or the name to give to `columns`."""
+    columns: Annotated[list[str], MinLen(1)] | None = None
+    """Your own list of confound columns, in place of a named strategy's. `*` and `?` match as in a shell."""
+    compcor_source: Literal["auto", "table", "image"] = "auto"
+    """Where CompCor components come from. "auto" takes the confounds table if it has them."""
+    dummy_scans: Annotated[int, Ge(0)] | Literal["auto"] = "auto"
+    """Opening volumes to drop. "auto" takes those that fMRIPrep flagged as not in steady state."""
+    fd_thresh: NonNegative | None = None
+    """Censor volumes whose framewise displacement exceeds this, in millimetres; 0 turns that off.
+    By default the strategy's threshold, or 0.5."""
+    high_pass: NonNegative | None = None
+    """High-pass cut-off, in hertz. By default there is no filter beyond a strategy's cosines."""
+    low_pass: NonNegative | None = None
+    """Low-pass cut-off, in hertz."""
+    filter_order: Annotated[int, Ge(1), Le(10)] = 2
+    """Order of the Butterworth filter, which runs forwards and backwards. XCP-D uses 2 and nilearn 5."""
+    interpolation: Literal["linear", "spline"] = "linear"
+    """How censored volumes are bridged for the filter. Splines, as in XCP-D and nilearn, overshoot in long gaps."""
+    detrend: bool = False
+    """Also remove a linear trend."""
+    min_time: NonNegative = 0.0
+    """Exclude a run with fewer seconds of kept data than this."""
+    min_degrees_of_freedom: Annotated[float, Ge(1)] = 15.0
+    """Exclude a run that is left with fewer temporal degrees of freedom than this."""
+
+    def _check_together(self) -> None:
+        if self.columns is None:
+            strategy_name(self.strategy)
+        if self.high_pass and self.low_pass and self.high_pass >= self.low_pass:
+            raise InputError(f"high_pass: {self.high_pass} Hz must be below low_pass, {self.low_pass} Hz.")
+
+    @property
+    def definition(self) -> Strategy:
+        if self.columns is None:
+            return STRATEGIES[strategy_name(self.strategy)]
+        columns = tuple(column.casefold() for column in self.columns)
+        return Strategy(f"the confounds {', '.join(self.columns)}", columns)
+
+    @property
+    def name(self) -> str:
+        return self.strategy if self.columns else strategy_name(self.strategy)
+
+    @property
+    def uses_compcor(self) -> bool:
+        return not Confounds().has_components_for(self.definition)
+
+    @property
+    def motion_limit(self) -> float:
+        return self.definition.fd_thresh if self.fd_thresh is None else self.fd_thresh
+
+    def needs_image(self, confounds: LabeledArray | None) -> bool:
+        """Whether the CompCor components have to be computed from the image."""
+        lacking = not Confounds.of(confounds).has_components_for(self.definition)
+        return self.uses_compcor and (self.compcor_source == "image" or (self.compcor_source == "auto" and lacking))
+
+    def volumes(self, confounds: LabeledArray | None, n_volumes: int) -> tuple[int, Array]:
+        """The number of opening volumes to drop, and which volumes are kept."""
+        table, strategy = Confounds.of(confounds), self.definition
+        if confounds is not None and len(confounds.values) != n_volumes:
+            raise InputError(
+                f"{table.source} has {len(confounds.values)} rows but the series has {n_volumes} volumes; "
+                "check that the table belongs to this run."
+            )
+        n_dropped = table.non_steady_volumes() if self.dummy_scans == "auto" else int(self.dummy_scans)
+        n_dropped = min(n_dropped, n_volumes)
+        kept = np.arange(n_volumes) >= n_dropped
+        for name, limit, measure in (
+            ("framewise_displacement", self.motion_limit, table.framewise_displacement()),
+            ("std_dvars", strategy.dvars_thresh, table.column("std_dvars")),
+        ):
+            if limit and measure is not None:
+                kept[0] &= not measure[0] > limit
+                kept[1:] &= measure[1:] <= limit
+            elif limit and (name == "std_dvars" or self.fd_thresh):
+                raise InputError(
+                    f"Censoring at {limit} needs {name}, but "
+                    + (f"{table.source} has no such column" if table.source else "there is no confounds table")
+                    + "; supply it, or do without that censoring."
+                )
+        if self.motion_limit or strategy.dvars_thresh:
+            kept = drop_short_stretches(kept, strategy.shortest_stretch)
+        return n_dropped, kept
+
+    def prepare(
+        self,
+        n_volumes: int,
+        *,
+        repetition_time: float,
+        confounds: LabeledArray | None = None,
+        compcor: LabeledArray | None = None,
+        missing: Array | None = None,
+    ) -> Denoiser:
+        """Work out a run's denoising. `compcor` is what `CompCor` gave; `missing` marks empty volumes."""
+        self.check_parameters()
+        band, nyquist = (self.high_pass or None, self.low_pass or None), 0.5 / repetition_time
+        for name, cutoff in zip(("high_pass", "low_pass"), band, strict=True):
+            if cutoff and cutoff >= nyquist:
+                raise InputError(
+                    f"{name} is {cutoff} Hz, but a repetition time of {repetition_time} s resolves only "
+                    f"frequencies under {nyquist:.4g} Hz (Nyquist); lower the cut-off."
+                )
+        n_dropped, kept = self.volumes(confounds, n_volumes)
+        if missing is not None:
+            kept &= ~missing
+        from_image = self.needs_image(confounds)
+        table = Confounds.of(confounds).with_image(Confounds.of(compcor), replace_components=from_image)
+        regressors, notes = select_regressors(self.definition, table, n_volumes, repetition_time, n_dropped)
+        for name, values in regressors.items():
+            if len(gaps := np.flatnonzero(kept & ~np.isfinite(values))):
+                raise InputError(
+                    f"{table.source}: column '{name}' has no value for volume {gaps[0] + 1}; fill it in, "
+                    "or choose a strategy without it."
+                )
+        source = None if not self.uses_compcor else "image" if from_image else "table"
+        return Denoiser(
+            regressors, kept, n_dropped, repetition_time, band, self.filter_order, self.detrend,
+            self.interpolation, source, notes,
+        )  # fmt: skip
+
+    def compute(
+        self,
+        timeseries: Any,
+        *,
+        repetition_time: float,
+        confounds: Any = None,
+        compcor: LabeledArray | None = None,
+        earlier_band: Band = (None, None),
+    ) -> LabeledArray:
+        """Denoise volumes x regions. Raises `Excluded` if too little is left."""
+        signals = as_labeled(timeseries, ("volume", "region"))
+        table = None if confounds is None else as_labeled(confounds, ("volume", "confound"))
+        denoised, _ = self.denoise(signals, repetition_time, table, compcor, earlier_band)
+        if "Excluded" in denoised.metadata:
+            raise Excluded(denoised.metadata["Excluded"])
+        return denoised
+
+    def denoise(
+        self,
+        signals: LabeledArray,
+        repetition_time: float,
+        confounds: LabeledArray | None,
+        compcor: LabeledArray | None,
+        earlier_band: Band,
+    ) -> tuple[LabeledArray, Denoiser]:
+        """Like `compute`, but an exclusion is left in the metadata, beside the measures that explain it."""
+        empty = np.isfinite(signals.values).sum(axis=1) == 0
+        denoiser = self.prepare(
+            len(empty),
+            repetition_time=repetition_time,
+            confounds=confounds,
+            compcor=compcor,
+            missing=None if empty.all() else empty,
+        )
+        degrees = denoiser.degrees_of_freedom(earlier_band)
+        # Signals that were cleaned elsewhere have lost an unknown share, so this is only an upper bound.
+        known = confounds is not None or "Coverage" in signals.metadata or any(earlier_band + denoiser.band)
+        reason = self._exclusion(denoiser, degrees)
+        values = np.full(signals.values.shape, np.nan) if reason else denoiser.apply(signals.values)
+        absent = np.isfinite(values).sum(axis=0) == 0
+        if not reason and np.sum(~absent) < 2:
+            raise InputError(
+                f"Only {np.sum(~absent)} of {len(absent)} regions have a varying signal; check that the "
+                "series is not empty and that it overlaps the atlas and the mask."
+            )
+        motion = Confounds.of(confounds).framewise_displacement()
+        quality = quality_measures(denoiser, motion, signals.metadata.get("Coverage"))
+        quality["degrees_of_freedom"] = degrees if known else None
+        quality["n_missing_regions"] = None if reason else int(absent.sum())
+        few = [f"Fewer than {_FEW_DEGREES} degrees of freedom are left."] * (degrees < _FEW_DEGREES)
+        metadata = signals.inherited() | {
+            "RepetitionTime": repetition_time,
+            "SamplingFrequency": 1 / repetition_time,
+            "Strategy": self.name,
+            "DegreesOfFreedom": quality["degrees_of_freedom"],
+            "ConfoundRegressors": list(denoiser.regressors),
+            "CompCorSource": denoiser.compcor_source,
+            "Filter": dict(zip(("HighPass", "LowPass"), denoiser.band, strict=True)),
+            "FramewiseDisplacementThreshold": None if motion is None else self.motion_limit or None,
+            "FramewiseDisplacement": None if motion is None else np.nan_to_num(motion).round(4).tolist(),
+            "CensoredVolumes": (np.flatnonzero(~denoiser.kept)[denoiser.n_dropped :]).tolist(),
+            "MissingRegions": [] if reason else list(signals.columns[absent]),
+            "Quality": quality,
+            "Notes": denoiser.notes + ([] if reason else few),
+        }
+        if reason:
+            metadata["Excluded"] = reason
+        return LabeledArray(values, signals.axes, signals.labels, metadata), denoiser
+
+    def _exclusion(self, denoiser: Denoiser, degrees: float) -> str | None:
+        n_kept = int(denoiser.kept.sum())
+        seconds = n_kept * denoiser.repetition_time
+        if seconds < self.min_time:
+            return f"Only {seconds:g} s of usable data are left, but min_time is {self.min_time:g} s."
+        if degrees >= self.min_degrees_of_freedom:
+            return None
+        high, low = denoiser.band
+        passband = f", filtered to {high or 0:g}-{low or 0.5 / denoiser.repetition_time:.3g} Hz" * any(denoiser.band)
+        return (
+            f"Only {degrees:.1f} degrees of freedom are left ({n_kept} of {len(denoiser.kept)} volumes kept"
+            f"{passband}, less {counted(len(denoiser.regressors), 'regressor')}); "
+            f"{self.min_degrees_of_freedom:g} are needed."
+        )
+
+
+#: What is measured of every run. These are covariates too.
+QUALITY_MEASURES = (
+    "n_volumes", "n_dropped", "n_censored", "n_kept", "seconds_kept", "n_regressors", "degrees_of_freedom",
+    "mean_fd", "max_fd", "mean_coverage", "n_missing_regions",
+)  # fmt: skip
+
+
+def quality_measures(denoiser: Denoiser, motion: Array | None, coverage: list[float] | None) -> dict[str, Any]:
+    """The measures that are known before any signal is denoised. Motion is taken before censoring."""
+    n_volumes, n_kept = len(denoiser.kept), int(denoiser.kept.sum())
+    moves = np.empty(0) if motion is None else motion[denoiser.n_dropped :]
+    moves = moves[np.isfinite(moves)]
+    return dict.fromkeys(QUALITY_MEASURES) | {
+        "n_volumes": n_volumes,
+        "n_dropped": denoiser.n_dropped,
+        "n_censored": n_volumes - denoiser.n_dropped - n_kept,
+        "n_kept": n_kept,
+        "seconds_kept": round(n_kept * denoiser.repetition_time, 6),
+        "n_regressors": len(denoiser.regressors),
+        "mean_fd": float(moves.mean()) if len(moves) else None,
+        "max_fd": float(moves.max()) if len(moves) else None,
+        "mean_coverage": None if coverage is None else float(np.mean(coverage)),
+    }

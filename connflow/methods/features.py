@@ -1,0 +1,176 @@
+"""The feature table: any per-run result as a row per run and a column per labelled feature."""
+
+from collections.abc import Iterable, Sequence
+from itertools import product
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+import pandas as pd
+
+from connflow.errors import InputError, listing
+from connflow.labeled import Array, LabeledArray, numbered
+
+_MUST_AGREE = {
+    "AtlasChecksum": "editions of the atlas",
+    "Scale": "scales",
+    "RelationshipMeasure": "connectivity measures",
+    "Strategy": "denoising strategies",
+}
+
+
+@runtime_checkable
+class UsesCovariates(Protocol):
+    """A method whose use of covariates a study can check before anything is computed."""
+
+    def covariate_names(self) -> list[str]: ...
+
+    def check_covariates(self, runs: pd.DataFrame) -> list[str]:
+        """Raise `InputError` unless these runs, a row each, allow the analysis; return any remarks."""
+
+
+def feature_table(results: Iterable[LabeledArray], runs: pd.DataFrame) -> LabeledArray:
+    """Runs x features, aligned by label. `runs` has a row per result: participant_id, session, task, run.
+
+    An undirected matrix gives its upper triangle. Correlations become Fisher z, here and nowhere else.
+    A feature that a run lacks is NaN.
+    """
+    order: dict[str, pd.Index] = {}
+    layouts: list[tuple[list[pd.Index], pd.Index]] = []
+    rows, first = [], None
+    for position, result in enumerate(results):
+        first = first or result
+        _check_alike(first, result, runs, position)
+        values, labels = _in_common_order(result, order)
+        directed = bool(result.metadata.get("Directed"))
+        layout = next((at for at, (known, _) in enumerate(layouts) if _same(known, labels)), len(layouts))
+        if layout == len(layouts):
+            layouts.append((labels, _feature_labels(result.axes, labels, directed)))
+        if _is_square(result.axes):
+            sources, targets = _pairs(values.shape[-1], directed)
+            values = values[..., sources, targets]
+        rows.append((layout, values))
+    if first is None:
+        raise InputError("There are no results to make a feature table of.")
+
+    features = layouts[0][1].append([labels for _, labels in layouts[1:]]).unique()
+    places = [features.get_indexer(labels) for _, labels in layouts]
+    table = np.full((len(rows), len(features)), np.nan)
+    while rows:
+        layout, values = rows.pop()
+        table[len(rows), places[layout]] = values.ravel()
+    metadata = {
+        key: first.metadata[key]
+        for key in ("Regions", "Atlas", "Space", "Directed", *_MUST_AGREE)
+        if key in first.metadata
+    }
+    if metadata.get("Scale") == "correlation":
+        # Two copies of one signal have no finite z.
+        table[np.abs(table) > 1 - 1e-12] = np.nan
+        np.arctanh(table, out=table)
+        metadata["Scale"] = "fisher_z"
+    index = pd.MultiIndex.from_frame(runs.fillna("n/a").astype(str))
+    return LabeledArray(table, ("run", "feature"), {"run": index, "feature": features}, metadata)
+
+
+def _check_alike(first: LabeledArray, result: LabeledArray, runs: pd.DataFrame, position: int) -> None:
+    differing = [words for key, words in _MUST_AGREE.items() if first.metadata.get(key) != result.metadata.get(key)]
+    if differing or first.axes != result.axes:
+        names = [" ".join(runs.iloc[at].dropna().astype(str)) for at in (0, position)]
+        raise InputError(
+            f"The results of {names[0]} and {names[1]} come from different {(differing or ['kinds of data'])[0]}; "
+            "run the participant level again for everybody with the same settings."
+        )
+
+
+def _is_square(axes: tuple[str, ...]) -> bool:
+    return len(axes) > 1 and axes[-1] == axes[-2]
+
+
+def _same(known: list[pd.Index], labels: list[pd.Index]) -> bool:
+    return all(one.equals(other) for one, other in zip(known, labels, strict=True))
+
+
+def _pairs(size: int, directed: bool) -> tuple[Array, ...]:
+    return np.nonzero(np.ones((size, size))) if directed else np.triu_indices(size, 1)
+
+
+def _in_common_order(result: LabeledArray, order: dict[str, pd.Index]) -> tuple[Array, list[pd.Index]]:
+    """Sort each axis into the order in which its labels were first seen, so that an edge keeps its direction."""
+    values, labels = result.values, []
+    for at, axis in enumerate(result.axes):
+        own = result.labels[axis] if axis in result.labels else numbered(values.shape[at])
+        if not order.setdefault(axis, own).equals(own):
+            order[axis] = order[axis].append(own).unique()
+            sorting = np.argsort(order[axis].get_indexer(own))
+            values, own = values.take(sorting, axis=at), own[sorting]
+        labels.append(own)
+    return values, labels
+
+
+def _feature_labels(axes: tuple[str, ...], labels: list[pd.Index], directed: bool) -> pd.Index:
+    leading = labels[:-2] if _is_square(axes) else labels
+    flat = [[":".join(key) if isinstance(key, tuple) else str(key) for key in index] for index in leading]
+    names = [":".join(key) for key in product(*flat)]
+    if not _is_square(axes):
+        return pd.Index(names)
+    sources, targets = (np.tile(side, len(names)) for side in _pairs(len(labels[-1]), directed))
+    levels, codes = [labels[-1], labels[-1]], [sources, targets]
+    if leading:
+        levels, codes = [names, *levels], [np.arange(len(names)).repeat(len(sources) // len(names)), *codes]
+    return pd.MultiIndex(levels, codes, names=["feature", "source", "target"][-len(levels) :])
+
+
+def are_edges(features: pd.Index) -> bool:
+    return list(features.names) == ["source", "target"]
+
+
+def to_matrix(values: Array, edges: pd.Index, *, directed: bool = False) -> LabeledArray:
+    """Put one value per edge back into a region x region matrix, with NaN elsewhere."""
+    sources, targets = edges.get_level_values("source"), edges.get_level_values("target")
+    regions = sources.append(targets).unique().rename(None)
+    rows, columns = regions.get_indexer(sources), regions.get_indexer(targets)
+    matrix = np.full((len(regions),) * 2, np.nan)
+    if not directed:
+        matrix[columns, rows] = values
+    matrix[rows, columns] = values
+    return LabeledArray(matrix, ("region", "region"), {"region": regions}, {"Directed": directed})
+
+
+def join_covariates(features: LabeledArray, covariates: pd.DataFrame) -> pd.DataFrame:
+    """A row of covariates for each row of the feature table, matched on participant and run, never on position."""
+    runs = features.labels["run"].to_frame(index=False)
+    keys = [column for column in runs if column in covariates]
+    if "participant_id" not in keys:
+        raise InputError("The covariates need a participant_id column to be matched with the features.")
+    if (repeated := covariates.duplicated(keys)).any():
+        who = listing(covariates["participant_id"][repeated].unique())
+        raise InputError(f"The covariates have several rows for one run of {who}; keep one each.")
+    return runs.merge(covariates.astype(dict.fromkeys(keys, str)), how="left", on=keys)
+
+
+def collapse_runs(runs: pd.DataFrame, columns: Sequence[str]) -> tuple[pd.DataFrame, Array]:
+    """One row per participant, in order of ID, with numbers averaged; and each run's row in it."""
+    rows, ids = pd.factorize(runs["participant_id"], sort=True)
+    people = pd.DataFrame(index=pd.Index(ids, name="participant_id"))
+    for column in dict.fromkeys(columns):
+        grouped = runs[column].groupby(rows)
+        numeric = pd.api.types.is_numeric_dtype(runs[column])
+        if not numeric and (mixed := grouped.nunique() > 1).any():
+            raise InputError(
+                f"'{column}' differs between the runs of {listing(ids[mixed.to_numpy()])}, which are averaged; "
+                "select runs that agree, or leave the column out."
+            )
+        people[column] = (grouped.mean() if numeric else grouped.first()).to_numpy()
+    return people, rows
+
+
+def average_rows(values: Array, groups: Array) -> Array:
+    """The mean of each group's rows (groups are 0, 1, ...), over the values that are not missing."""
+    totals = np.zeros((groups.max() + 1, values.shape[1]))
+    counts = np.zeros(totals.shape, np.int32)
+    for group, row in zip(groups, values, strict=True):
+        known = np.isfinite(row)
+        np.add(totals[group], row, out=totals[group], where=known)
+        counts[group] += known
+    with np.errstate(invalid="ignore"):
+        return np.divide(totals, counts, out=totals)

@@ -1,0 +1,137 @@
+"""Atlases as weights on the voxels of a mask."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from connflow.labeled import Array, LabeledArray
+from connflow.methods.grids import Grid, Mask
+
+_DENSE_ABOVE = 0.3
+_OVERLAY_SLICES = 7
+
+
+@dataclass(eq=False)
+class RegionWeights:
+    """How each voxel of a mask counts towards each region."""
+
+    weights: Any
+    """Regions x voxels; a sparse CSC array unless most entries are filled."""
+    inside: Array
+    """The share of each whole region that lies in the mask, measured on the atlas's own grid."""
+    centres: Array
+    """Regions x 3, in millimetres."""
+    unmix: bool = False
+    """Whether signals are least-squares fits of all maps at once, rather than means."""
+
+
+def label_weights(mask: Mask, grid: Grid, voxels: Array, regions: Array, n_regions: int) -> RegionWeights:
+    """Nearest-neighbour sampling of a label image, whose `voxels` belong to the given `regions` (0-based)."""
+    region_at = np.full(grid.size + 1, -1, np.int16)
+    region_at[voxels] = regions
+    positions = mask.positions_in(grid)
+    sampled = np.where(grid.spans(positions), region_at[grid.nearest(positions)], -1)
+    starts = np.concatenate([[0], np.cumsum(sampled >= 0)]).astype(np.int32)
+    rows = sampled[sampled >= 0].astype(np.int32)
+    weights = sparse.csc_array((np.ones(len(rows)), rows, starts), (n_regions, len(sampled)))
+
+    indices = grid.indices(voxels)
+    sizes = np.bincount(regions, minlength=n_regions)
+    with np.errstate(invalid="ignore"):
+        inside, *centres = (
+            np.bincount(regions, values, n_regions) / sizes for values in (mask.holds(grid, indices), *indices)
+        )
+    return RegionWeights(weights, np.nan_to_num(inside), grid.millimetres(np.array(centres)).T)
+
+
+def map_weights(mask: Mask, grid: Grid, maps: Iterable[Array]) -> RegionWeights:
+    """Trilinear sampling of flat maps, taken one at a time so that the atlas is never whole in memory."""
+    sample = grid.interpolator(mask.positions_in(grid))
+    parts = np.array_split(np.arange(grid.size), -(-grid.size // 2**17))
+    held = np.concatenate([mask.holds(grid, grid.indices(part)) for part in parts])
+    rows, inside, centres = [], [], []
+    for volume in maps:
+        volume = np.asarray(volume, np.float32)
+        voxels = np.flatnonzero(volume != 0)
+        mass = np.abs(volume[voxels])
+        if not np.isfinite(mass.sum()):
+            volume, mass = (np.nan_to_num(values, posinf=0, neginf=0) for values in (volume, mass))
+        total = mass.sum(dtype=float)
+        inside.append(mass.sum(dtype=float, where=held[voxels]) / total if total else 0.0)
+        centres.append(_peak_centre(grid, voxels, mass) if total else np.full(3, np.nan))
+        sampled = sample @ volume
+        columns = np.flatnonzero(sampled != 0).astype(np.int32)
+        rows.append((columns, sampled[columns]))
+    return RegionWeights(_stack(rows, len(mask.voxels)), np.array(inside), np.array(centres), unmix=True)
+
+
+def _peak_centre(grid: Grid, voxels: Array, mass: Array) -> Array:
+    """The centre of the blob around the peak: the centre of a whole bilateral map lies in neither part."""
+    strong = np.flatnonzero(mass >= mass.max() / 2)
+    points, mass = grid.millimetres(grid.indices(voxels[strong])), mass[strong]
+    near = np.linalg.norm(points - points[:, [mass.argmax()]], axis=0) < 20
+    return np.average(points[:, near], axis=1, weights=mass[near])
+
+
+def _stack(rows: list[tuple[Array, Array]], n_voxels: int) -> Any:
+    """Regions x voxels from each region's (columns, values). Empties `rows`, to keep the peak low."""
+    shape, lengths = (len(rows), n_voxels), [len(columns) for columns, _ in rows]
+    if sum(lengths) > _DENSE_ABOVE * shape[0] * shape[1]:
+        dense = np.zeros(shape)
+        while rows:
+            columns, values = rows.pop()
+            dense[len(rows), columns] = values
+        return dense
+    columns, values = (np.concatenate(part) for part in zip(*rows, strict=True))
+    rows.clear()
+    starts = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
+    return sparse.csr_array((values, columns, starts), shape).tocsc().astype(float)
+
+
+def sphere_weights(mask: Mask, centres: Array, radii: Array) -> RegionWeights:
+    """Each sphere takes the voxels whose centres it holds, and always the voxel at its own centre."""
+    grid, to_voxels = mask.grid, np.linalg.inv(mask.grid.affine)
+    reach = np.ceil(radii.max() * np.linalg.norm(to_voxels[:3, :3], axis=1) + 0.5).astype(int)
+    offsets = np.indices(2 * reach + 1).reshape(3, -1) - reach[:, None]
+    members = []
+    for centre, radius in zip(centres, radii, strict=True):
+        indices = np.rint(to_voxels[:3] @ [*centre, 1])[:, None] + offsets
+        distance = np.linalg.norm(grid.millimetres(indices) - centre[:, None], axis=0)
+        members.append(grid.nearest(indices[:, (distance <= radius) | ~offsets.any(axis=0)]))
+    spheres = np.split(mask.columns(np.concatenate(members)), np.cumsum([len(m) for m in members])[:-1])
+    rows = [(columns[columns >= 0], np.ones(np.sum(columns >= 0))) for columns in spheres]
+    inside = np.array([np.mean(columns >= 0) for columns in spheres])
+    return RegionWeights(_stack(rows, len(mask.voxels)), inside, centres)
+
+
+def overlay(mask: Mask, volume: Array, atlas: RegionWeights) -> LabeledArray:
+    """Axial slices of a flat `volume`, and of the number of the region that is strongest at each voxel."""
+    grid = mask.grid
+    corners = grid.millimetres(grid.indices(mask.voxels[:: max(1, len(mask.voxels) // 20_000)]))
+    step = np.linalg.norm(grid.affine[:3, :3], axis=0).min()
+    low, high = corners.min(axis=1), corners.max(axis=1)
+    x, y = (np.arange(low[axis] - 2 * step, high[axis] + 2.5 * step, step) for axis in (0, 1))
+    z = np.linspace(low[2], high[2], _OVERLAY_SLICES + 2)[1:-1]
+    points = np.array(np.meshgrid(z, y, x, indexing="ij"))[::-1].reshape(3, -1)
+    voxels = grid.nearest(grid.positions(points))
+    columns = mask.columns(voxels)
+
+    shown = sparse.coo_array(atlas.weights[:, columns[columns >= 0]])
+    peaks = np.zeros(shown.shape[0])
+    np.maximum.at(peaks, shown.row, shown.data)
+    strong = np.flatnonzero(shown.data > peaks[shown.row] / 4)
+    strong = strong[np.argsort(shown.data[strong] / peaks[shown.row[strong]], kind="stable")]
+    regions = np.zeros(len(voxels))
+    regions[np.flatnonzero(columns >= 0)[shown.col[strong]]] = shown.row[strong] + 1
+
+    layers = np.array([np.where(voxels >= 0, np.nan_to_num(volume[voxels]), 0), regions], np.float32)
+    return LabeledArray(
+        layers.reshape(2, len(z), len(y), len(x)),
+        ("layer", "z", "y", "x"),
+        {"layer": pd.Index(["bold", "region"])},
+        {"SlicePositions": z.round(1).tolist()},
+    )
