@@ -1,0 +1,87 @@
+"""What each command does."""
+
+from argparse import Namespace
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pandas as pd
+
+from connflow.cli.parser import overrides
+from connflow.cli.summary import print_outcome, print_plan
+from connflow.errors import InputError, Problems, suggest
+from connflow.io.fmriprep import DEFAULT_SPACE
+from connflow.io.named_atlases import NAMES, known_name, named_atlas
+from connflow.methods.simulation import Simulation
+from connflow.study.reference import describe_methods, study_template
+from connflow.study.run import check_study, run_study
+from connflow.study.simulation import write_simulation
+
+
+def run(parsed: Namespace) -> int:
+    outcome = run_study(parsed.input, parsed.output, parsed.level, parsed.config_file, overrides(parsed), print_plan)
+    print_outcome(outcome)
+    return int(outcome.failed)
+
+
+def check(parsed: Namespace) -> int:
+    problems = Problems()
+    plan = check_study(parsed.input, parsed.config_file, overrides(parsed), problems)
+    print_plan(plan, problems.notes)
+    print("The other runs can be processed." if plan.failures() else "No problems found.")
+    return int(bool(plan.failures()))
+
+
+def demo(parsed: Namespace) -> int:
+    data, simulation = parsed.folder / "fmriprep", Simulation()
+    print(f"Simulating {simulation.n_participants} participants in {data}", flush=True)
+    write_simulation(data, simulation)
+    outcome = run_study(data, parsed.folder / "results", "all", data / "study.toml", {}, print_plan)
+    tests = [record for record in outcome.ledger.records.values() if record.kind == "test" and record.status == "ok"]
+    planted = pd.MultiIndex.from_frame(simulation.planted_edges()[["source", "target"]])
+    for record in tests[:1]:
+        results = record.load(outcome.ledger.root)[0].to_frame()
+        found = {frozenset(edge) for edge in results.index[results["p_fwe"] <= 0.05]}
+        hits = len(found & set(map(frozenset, planted)))
+        print(f"Found {hits} of the {len(planted)} planted edges at FWE 0.05, and {len(found) - hits} others.")
+    print_outcome(outcome)
+    return int(outcome.failed)
+
+
+def simulate(parsed: Namespace) -> int:
+    given = {
+        key.replace("random_seed", "random_state"): value
+        for key, value in vars(parsed).items()
+        if key != "folder" and value
+    }
+    write_simulation(parsed.folder, Simulation.from_settings(given))
+    print(f"Analyse it with: connflow {parsed.folder} OUTPUT all --config-file {parsed.folder / 'study.toml'}")
+    return 0
+
+
+def fetch(parsed: Namespace) -> int:
+    problems = Problems()
+    for text in parsed.atlases:
+        with problems.collect(), TemporaryDirectory() as folder:
+            if (name := known_name(text)) is None:
+                raise InputError(f"There is no atlas named '{text}'. {suggest(text, NAMES)}")
+            atlas = named_atlas(name, parsed.space or DEFAULT_SPACE, folder=Path(folder), download=True)
+            atlas.check()
+            print(f"{name}: {'ships with nilearn' if atlas.kind == 'spheres' else atlas.path}")
+    problems.raise_errors()
+    return 0
+
+
+def init(parsed: Namespace) -> int:
+    print(study_template(parsed.name), end="")
+    return 0
+
+
+def methods(parsed: Namespace) -> int:
+    print(describe_methods(parsed.name))
+    return 0
+
+
+COMMANDS: dict[str, Callable[[Namespace], int]] = {
+    command.__name__: command for command in (run, check, demo, simulate, fetch, init, methods)
+}

@@ -1,0 +1,36 @@
+"""The ``connflow`` command."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from connflow.cli.parser import parse
+from connflow.errors import InputError, counted
+
+_INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Returns 0 if all was done, 1 if some runs or analyses failed, and 2 if nothing could be computed."""
+    os.environ["NIPYPE_NO_ET"] = "1"
+    # Work is spread over processes; idle BLAS threads in each would only cost time and memory.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        command, parsed = parse(sys.argv[1:] if arguments is None else arguments)
+        if command in ("run", "demo") and getattr(parsed, "execution.plugin", None) != "Linear":
+            from connflow.study.workers import warm_up
+
+            warm_up()
+        from connflow.cli.commands import COMMANDS
+
+        return COMMANDS[command](parsed)
+    except InputError as error:
+        lines = "".join("\n  - " + problem.replace("\n", "\n    ") for problem in error.problems)
+        print(f"connflow found {counted(len(error.problems), 'problem')}:{lines}", file=sys.stderr)
+        return 2
+    except OSError as error:
+        print(f"connflow stopped: {error}. Check the path, its permissions and the free space.", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("\nInterrupted. The same command carries on where this one stopped.", file=sys.stderr)
+        return _INTERRUPTED

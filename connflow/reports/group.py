@@ -1,0 +1,143 @@
+"""Figures of group results: mean matrices, QC-FC and tests."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from connflow.errors import counted
+from connflow.io.records import Record
+from connflow.labeled import LabeledArray
+from connflow.methods.features import are_edges, to_matrix
+from connflow.reports.canvas import BLUE, GREY, RED, Panel, drawing, table_panel
+from connflow.reports.matrices import brain_panel, colour_limit, matrix_panel
+
+_ALPHA = 0.05
+_TOP_ROWS = 20
+_MOST_MEANS = 4
+
+
+def mean_panels(record: Record, root: Path) -> list[Panel]:
+    """Everybody's mean and those of the first grouping; the others are only published."""
+    means = record.load(root)
+    groupings = [[key for key in mean.metadata["Group"] if key != "task"] for mean in means]
+    first = next(filter(None, groupings), [])
+    wanted = ([], first) if groupings.count(first) <= _MOST_MEANS * groupings.count([]) else ([],)
+    means = [mean for mean, grouping in zip(means, groupings, strict=True) if grouping in wanted]
+    limit = colour_limit(*(mean.values for mean in means))
+    return [
+        matrix_panel(
+            f"Mean {record.about or record.step}: "
+            + (", ".join(f"{key} {level}" for key, level in mean.metadata["Group"].items()) or "everybody"),
+            f"{mean.metadata['NumberOfParticipants']} participants.",
+            mean,
+            mean.metadata.get("RelationshipMeasure", "value"),
+            limit=limit,
+        )
+        for mean in means
+    ]
+
+
+def qc_fc_panels(record: Record, root: Path) -> list[Panel]:
+    (array,) = record.load(root)
+    about, table = array.metadata, array.to_frame().dropna(subset="r")
+    dependence, people = about["DistanceDependence"], about["NumberOfParticipants"]
+    panel = Panel(
+        f"QC-FC of {record.about or record.step}",
+        f"Correlation of each edge with head motion across {people} participants. The median |r| is "
+        f"{about['MedianAbsoluteCorrelation']:.3f}, and {about['ShareSignificant']:.1%} of edges have p < 0.05, where "
+        "chance gives 5%. "
+        + (
+            "Distance dependence is left out: the regions have no coordinates."
+            if dependence is None
+            else f"Spearman's rho with the distance between regions is {dependence:.2f}."
+        ),
+    )
+    with drawing(panel, 4.5 if dependence is None else 9, 2.9, fit=True) as figure:
+        axes = figure.subplots(1, 1 if dependence is None else 2, squeeze=False)[0]
+        axes[0].hist(table["r"], bins=40, density=True, color=BLUE, label="Observed")
+        reach = min(max(table["r"].abs().max(), 3.5 / np.sqrt(people)), 0.99)
+        grid = np.linspace(-reach, reach, 200)
+        chance = (1 - grid**2) ** (people / 2 - 2)
+        axes[0].plot(grid, chance / np.trapezoid(chance, grid), color="black", linewidth=1, label="Chance")
+        axes[0].set(xlabel="QC-FC (r)", ylabel="Density of edges")
+        axes[0].legend(frameon=False)
+        if dependence is not None:
+            table = table.dropna()
+            axes[1].plot(
+                table["distance"],
+                table["r"],
+                ".",
+                color=BLUE,
+                markersize=3,
+                alpha=min(1, max(0.03, 1500 / len(table))),
+                markeredgewidth=0,
+            )
+            trend = table.groupby(pd.qcut(table["distance"], 10, duplicates="drop"), observed=True).mean()
+            axes[1].axhline(0, color=GREY, linewidth=0.6)
+            axes[1].plot(trend["distance"], trend["r"], color=RED, label="Mean by decile")
+            axes[1].set(xlabel="Distance between regions (mm)", ylabel="QC-FC (r)")
+            axes[1].legend(frameon=False, loc="upper right")
+    return [panel]
+
+
+def test_panels(record: Record, root: Path) -> list[Panel]:
+    (array,) = record.load(root)
+    about, table = array.metadata, array.to_frame()
+    statistic = "t" if "t" in table else "F"
+    model = (
+        f"Model: {about['Formula']}, with the columns {', '.join(about['DesignColumns'])} and "
+        f"{about['DegreesOfFreedom'][1]} residual degrees of freedom."
+    )
+    panels = [Panel(caption=about["Summary"], tone="finding"), Panel(caption=" ".join([model, *about["Notes"]]))]
+    level = "p_fwe" if (table["p_fwe"] <= _ALPHA).any() else "p_fdr"
+    significant, rule = (table[level] <= _ALPHA).to_numpy(), f"{level[2:].upper()} {_ALPHA}"
+    if are_edges(table.index):
+
+        def as_matrix(values: pd.Series) -> LabeledArray:
+            matrix = to_matrix(values.to_numpy(float), table.index, directed=about.get("Directed", False))
+            return LabeledArray(matrix.values, matrix.axes, matrix.labels, about)
+
+        dots = f"Dots above the diagonal are significant at {rule}." if significant.any() else ""
+        marked = as_matrix(pd.Series(significant)).values == 1
+        panels.append(
+            matrix_panel(
+                f"{statistic} of {about['Contrast']}", dots, as_matrix(table[statistic]), statistic, marked=marked
+            )
+        )
+        panels.append(_p_histogram(table["p"].dropna()))
+        if not significant.any():
+            panels.append(Panel("Significant edges", "No edge survives correction, so none is drawn on the brain."))
+        elif not about.get("Directed"):
+            edges = as_matrix(table[statistic].where(significant))
+            panels.append(
+                brain_panel(
+                    "Significant edges",
+                    f"{counted(significant.sum(), 'edge')} significant at {rule}.",
+                    edges,
+                    statistic,
+                )
+            )
+    else:
+        panels.append(_p_histogram(table["p"].dropna()))
+    top = table.dropna(subset="p").sort_values(["p_fwe", "p"]).head(_TOP_ROWS)
+    scale = {"fisher_z": "in Fisher z", "partial_eta_squared": "partial eta squared"}.get(
+        about["EffectScale"], "in the feature's units"
+    )
+    caption = f"The effect is {scale}. Every row is in {next(iter(record.files.values()))[0]}."
+    return [
+        *panels,
+        table_panel(
+            "Strongest results", top.rename_axis([name or "feature" for name in top.index.names]).reset_index(), caption
+        ),
+    ]
+
+
+def _p_histogram(p: pd.Series) -> Panel:
+    panel = Panel("Uncorrected p values", "With no effect anywhere, the bars would scatter around the line.")
+    with drawing(panel, 3.8, 2.8, fit=True) as figure:
+        axes = figure.subplots()
+        axes.hist(p, bins=np.linspace(0, 1, 21).tolist(), color=BLUE)
+        axes.axhline(len(p) / 20, color="black", linewidth=1)
+        axes.set(xlabel="p", ylabel="Count")
+    return panel

@@ -1,0 +1,143 @@
+"""Figures of region x region matrices and of edges on a brain."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+
+from connflow.labeled import Array, LabeledArray
+from connflow.reports.canvas import Frame, Panel, box, drawing, new_figure, rounded_up, shortened, styled
+
+#: Positions along an axis of regions, each with its label.
+Ticks = tuple[tuple[float, str], ...]
+_ALL_NAMES = 28
+_MOST_EDGES = 300
+DIVERGING = colormaps["RdBu_r"].with_extremes(bad="#bdbdbd")
+
+
+def regions_of(array: LabeledArray, names: pd.Index) -> pd.DataFrame:
+    """What the array's metadata says of these regions, in their order."""
+    known = pd.DataFrame(array.metadata.get("Regions", {"name": []}))
+    return known.set_index("name").reindex(names)
+
+
+def network_order(regions: pd.DataFrame) -> tuple[Array, pd.Series | None]:
+    """The order that brings each network together, and the sizes of the networks if there are any."""
+    if "network" not in regions or regions["network"].nunique() < 2:
+        return np.arange(len(regions)), None
+    codes, names = pd.factorize(regions["network"].fillna("unassigned"))
+    return np.argsort(codes, kind="stable"), pd.Series(np.bincount(codes), names)
+
+
+def region_ticks(regions: pd.DataFrame, most: int) -> Ticks:
+    """Every name if that stays legible; otherwise the networks, or failing those every so many names."""
+    order, sizes = network_order(regions)
+    if len(regions) <= most or sizes is None:
+        step = 1 if len(regions) <= most else -(-len(regions) // most)
+        return tuple((at, shortened(regions.index[order[at]])) for at in range(0, len(regions), step))
+    middles = (sizes.cumsum() - sizes / 2 - 0.5).to_numpy()
+    shown: list[int] = []
+    for at in np.argsort(-sizes.to_numpy(), kind="stable"):
+        if all(abs(middles[at] - middles[other]) >= len(regions) / most for other in shown):
+            shown.append(at)
+    return tuple((middles[at], shortened(sizes.index[at])) for at in shown)
+
+
+def label_margin(ticks: Ticks) -> float:
+    """In inches."""
+    return 0.25 + 0.056 * max(len(label) for _, label in ticks)
+
+
+def colour_limit(*matrices: Array) -> float:
+    values = np.abs(np.concatenate([matrix[~np.eye(len(matrix), dtype=bool)] for matrix in matrices]))
+    values = values[np.isfinite(values) & (values > 0)]
+    return rounded_up(np.quantile(values, 0.99)) if len(values) else 1.0
+
+
+@lru_cache(maxsize=16)
+def _matrix_frame(size: int, ticks: Ticks, limit: float, unit: str) -> Frame:
+    margin, (positions, labels) = label_margin(ticks), zip(*ticks, strict=True)
+    side = min(4.6 - margin, 3.7)
+    with styled():
+        figure = new_figure(margin + side + 0.8, margin + side + 0.05)
+        axes = box(figure, margin, margin, side, side)
+        axes.set_xticks(positions, labels, rotation=90, fontsize=6.5)
+        axes.set_yticks(positions, labels, fontsize=6.5)
+        axes.set(xlim=(-0.5, size - 0.5), ylim=(size - 0.5, -0.5))
+        axes.spines[:].set_visible(True)
+        scale = ScalarMappable(Normalize(-limit, limit), DIVERGING)
+        figure.colorbar(scale, cax=box(figure, margin + side + 0.08, margin + side / 6, 0.1, side / 1.5), label=unit)
+        return Frame(figure, [axes])
+
+
+def matrix_panel(
+    title: str,
+    caption: str,
+    matrix: LabeledArray,
+    unit: str,
+    *,
+    limit: float | None = None,
+    marked: Array | None = None,
+) -> Panel:
+    """`marked` is a Boolean matrix of the entries to dot."""
+    regions = regions_of(matrix, matrix.columns)
+    order, sizes = network_order(regions)
+    values, limit = matrix.values[np.ix_(order, order)].astype(float), limit or colour_limit(matrix.values)
+    np.fill_diagonal(values, np.nan)
+    ordering = "ordered by network" if sizes is not None else "in their given order, as no networks were given"
+    panel = Panel(title, f"{caption} Regions are {ordering}; grey is n/a.".strip())
+    with _matrix_frame(len(values), region_ticks(regions, _ALL_NAMES), limit, unit).filling(panel) as (axes,):
+        axes.imshow(values, cmap=DIVERGING, vmin=-limit, vmax=limit, aspect="auto")
+        if sizes is not None:
+            ends = sizes.cumsum().to_numpy()[:-1] - 0.5
+            for lines in (axes.hlines, axes.vlines):
+                lines(ends, -0.5, len(values) - 0.5, colors="black", linewidths=0.5)
+        if marked is not None:
+            rows, columns = np.nonzero(np.triu(marked[np.ix_(order, order)]))
+            area = 24 if len(rows) < 100 or len(values) <= _ALL_NAMES else 4
+            axes.scatter(columns, rows, s=area, c="black", edgecolors="white", linewidths=area / 30)
+    return panel
+
+
+def brain_panel(title: str, caption: str, matrix: LabeledArray, unit: str) -> Panel:
+    """The finite entries of `matrix` as edges on a glass brain."""
+    regions = regions_of(matrix, matrix.columns)
+    if "x" not in regions:
+        return Panel(title, "Left out: the regions have no coordinates. Give x, y and z with --regions.")
+    space = matrix.metadata.get("Space") or "MNI"
+    if not space.upper().startswith("MNI"):
+        return Panel(title, f"Left out: the brain outline is in MNI space, and the regions are in {space}.")
+    from nilearn.plotting import plot_connectome
+
+    centres = regions[["x", "y", "z"]].to_numpy(float)
+    placed = np.isfinite(centres).all(axis=1)
+    if not placed.any():
+        return Panel(title, "Left out: no region has coordinates.")
+    weights = np.nan_to_num(matrix.values[np.ix_(placed, placed)])
+    strengths = np.sort(np.abs(weights[np.triu_indices(len(weights), 1)]))[::-1]
+    if np.count_nonzero(strengths) > _MOST_EDGES:
+        weights[np.abs(weights) < strengths[_MOST_EDGES - 1]] = 0
+        caption += f" Only the {_MOST_EDGES} strongest are drawn."
+    degree = np.count_nonzero(weights, axis=0)
+    limit: Any = np.abs(weights).max() or 1
+    panel = Panel(title, f"{caption} Colour is {unit}; larger nodes have more edges.")
+    with drawing(panel, 10, 3) as figure:
+        plot_connectome(
+            weights,
+            centres[placed],
+            node_color=np.where(degree > 0, "#222222", "#c4c4c4").tolist(),
+            node_size=4 + 18 * np.sqrt(degree),
+            edge_cmap="RdBu_r",
+            edge_vmin=-limit,
+            edge_vmax=limit,
+            edge_kwargs={"linewidth": 1.8},
+            display_mode="lyrz",
+            colorbar=bool(degree.any()),
+            figure=figure,
+            axes=box(figure, 0.05, 0.1, 9.7, 2.8),
+        )
+    return panel

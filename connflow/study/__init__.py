@@ -1,0 +1,1 @@
+"""A whole study: its settings, its plan, and running that plan."""

@@ -1,0 +1,201 @@
+"""The Nipype graphs of one stage: a workflow for each participant, or one for the group."""
+
+import hashlib
+import os
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from connflow.interfaces.publishing import SLOTS, Publish
+from connflow.io.bids import table_row
+from connflow.io.records import Record
+from connflow.study.ledger import Ledger
+from connflow.study.plan import Plan
+from connflow.study.preflight import RunPlan
+from connflow.study.steps import REGIONS, TIMESERIES
+from connflow.study.tasks import Task, Variant
+from connflow.workflows.catalog import LEVELS, Need, Output
+from connflow.workflows.compcor import describe_compcor
+from connflow.workflows.denoising import init_denoising_wf
+from connflow.workflows.engine import Step, Workflow
+from connflow.workflows.extraction import describe_extraction, init_extraction_wf
+from connflow.workflows.features import init_features_wf
+
+
+def node_name(text: str) -> str:
+    return text.replace("+", "--")
+
+
+def _item(items: list[str], position: int) -> str:
+    return items[position]
+
+
+class StageGraphs:
+    """Add the stage's tasks in order. One that cannot start is settled in the ledger at once."""
+
+    def __init__(self, plan: Plan, ledger: Ledger, covariates: dict[Variant, Path], n_threads: int) -> None:
+        self.plan, self.ledger, self.covariates, self.n_threads = plan, ledger, covariates, n_threads
+        self.sinks: dict[Task, Any] = {}
+        self._built: dict[Task, Any] = {}
+        self._shared: dict[str, Any] = {}
+        self._links: dict[str, list[tuple[Any, Any, list[Any]]]] = defaultdict(list)
+        self._prose = {
+            name: describe_extraction(plan.settings.extraction, atlas)
+            for name, atlas in plan.atlases.items()
+            if atlas and plan.runs
+        }
+
+    def add(self, task: Task) -> None:
+        if task.step is REGIONS:
+            self._add_regions(task, self.plan.runs[task.unit])
+        elif task.step is TIMESERIES:
+            self._add_denoising(task, self.plan.runs[task.unit])
+        else:
+            self._add_analysis(task)
+
+    def finish(self) -> list[Any]:
+        workflows = [Workflow(name=node_name(owner)) for owner in self._links]
+        for workflow, links in zip(workflows, self._links.values(), strict=True):
+            workflow.connect(links)
+        return workflows
+
+    def _extraction(self, run: RunPlan) -> Any:
+        """One per run, whatever the number of atlases and strategies."""
+        if run.run.name not in self._shared:
+            settings, files = self.plan.settings, run.run.files
+            workflow = self._shared[run.run.name] = init_extraction_wf(
+                settings.extraction,
+                [atlas for atlas in self.plan.atlases.values() if atlas],
+                compcor=run.compcor,
+                denoising=settings.denoising,
+                mem_gb=run.mem_gb,
+                name=node_name(f"{run.run.name}_extraction"),
+            )
+            roles = ("bold", "mask", *(("wm_mask", "csf_mask", "confounds") if run.compcor else ()))
+            seconds = run.run.repetition_time if run.compcor else None
+            _feed(workflow, space=run.run.space, repetition_time=seconds, **{role: files.get(role) for role in roles})
+        return self._shared[run.run.name]
+
+    def _from_extraction(self, task: Task, field: str) -> tuple[str, Any, int]:
+        return f"outputnode.{field}", _item, list(self.plan.atlases).index(task.variant.atlas)
+
+    def _add_regions(self, task: Task, run: RunPlan) -> None:
+        if not run.strategies:
+            return self.ledger.settle(task, task.record("failed", next(iter(run.failures.values()))))
+        outputs = [self._from_extraction(task, output.field) for output in task.step.gives]
+        sources = [run.run.files[role] for role in ("bold", "mask") if role in run.run.files]
+        return self._publish(
+            task, self._extraction(run), outputs, "", self.plan.settings.extraction.settings(), sources
+        )
+
+    def _add_denoising(self, task: Task, run: RunPlan) -> None:
+        name, files = self.plan.variants[task.variant].name, run.run.files
+        if name in run.failures:
+            return self.ledger.settle(task, task.record("failed", run.failures[name]))
+        strategy = run.strategies[name]
+        workflow = self._built[task] = init_denoising_wf(strategy, name=node_name(task.name))
+        _feed(
+            workflow,
+            repetition_time=run.run.repetition_time,
+            confounds=files.get("confounds"),
+            earlier_band=run.run.band,
+        )
+        parameters, prose = strategy.settings(), ["Regional signals were taken as supplied."]
+        if "bold" in files:
+            links: list[Any] = [(self._from_extraction(task, "timeseries"), "inputnode.timeseries")]
+            links += [("outputnode.compcor", "inputnode.compcor")] * bool(run.compcor)
+            self._links[task.owner].append((self._extraction(run), workflow, links))
+            parameters, prose = (
+                parameters | self.plan.settings.extraction.settings(),
+                [self._prose[task.variant.atlas]],
+            )
+            if run.compcor and strategy.uses_compcor and strategy.compcor_source == "image":
+                masks = {mask == "temporal" for mask, _ in strategy.definition.components} or {True, False}
+                prose.append(describe_compcor(run.compcor, anatomical=False in masks, temporal=True in masks))
+                parameters["compcor"] = run.compcor.settings()
+        else:
+            _feed(workflow, timeseries=files["timeseries"], regions=self.plan.settings.input.regions)
+        outputs = [f"outputnode.{output.field}" for output in task.step.gives]
+        return self._publish(
+            task, workflow, outputs, " ".join([*prose, workflow.visit_desc()]), parameters, list(files.values())
+        )
+
+    def _add_analysis(self, task: Task) -> None:
+        step = task.step
+        assert step.analysis and step.method
+        feeders = [(need, output, self.ledger.sources(task, source)) for need, source, output in step.sources]
+        for _, _, tasks in feeders:
+            if not any(map(self._usable, tasks)):
+                return self.ledger.settle(task, self._without_input(task, tasks))
+        workflow = self._built[task] = step.analysis.builder(step.method, name=node_name(task.name))
+        for node in filter(lambda node: "num_threads" in node.inputs.trait_names(), workflow._get_all_nodes()):
+            node.n_procs = self.n_threads
+        sources = [name for need, output, tasks in feeders for name in self._connect(task, need, output, tasks)]
+        outputs = [f"outputnode.{output.field}" for output in step.gives]
+        return self._publish(task, workflow, outputs, workflow.visit_desc(), step.method.settings(), sources)
+
+    def _usable(self, task: Task) -> bool:
+        return task in self._built or self.ledger.records[task].status == "ok"
+
+    def _without_input(self, task: Task, sources: list[Task]) -> Record:
+        records = [self.ledger.records[source] for source in sources]
+        if task.step.level != "group" or sources[0].step.level == "group":
+            worst = max(records, key=lambda record: record.status == "failed")
+            return task.record(worst.status, worst.reason)
+        return task.record(
+            "excluded" if task.step.about else "failed", f"No run has a result of {sources[0].step.name}."
+        )
+
+    def _connect(self, task: Task, need: Need, output: Output, sources: list[Task]) -> list[str]:
+        """Feed one input from this graph, or else from published files. Returns their published names."""
+        workflow, port = self._built[task], f"inputnode.{need.field}"
+        if sources[0] in self._built:
+            self._links[task.owner].append((self._built[sources[0]], workflow, [(f"outputnode.{output.field}", port)]))
+            return [sources[0].target(output).replace("{}", "")]
+        sources = list(filter(self._usable, sources))
+        names = [self.ledger.records[source].files[output.field][0] for source in sources]
+        paths = [str(self.ledger.root / name) for name in names]
+        if need.as_table:
+            self._links[task.owner].append((self._features(sources, paths), workflow, [("outputnode.features", port)]))
+            _feed(workflow, covariates=self.covariates[task.variant])
+        else:
+            finer = LEVELS.index(sources[0].step.level) < LEVELS.index(task.step.level)
+            _feed(workflow, **{need.field: paths if finer else paths[0]})
+        return names
+
+    def _features(self, sources: list[Task], paths: list[str]) -> Any:
+        """Analyses that read the same results share one table."""
+        first = sources[0]
+        which = hashlib.sha256(" ".join(path.rpartition("/")[2] for path in paths).encode()).hexdigest()[:8]
+        name = node_name(f"{first.variant.name}_{first.step.name}_features-{which}")
+        if name not in self._shared:
+            mem_gb = 0.25 + Path(paths[0]).stat().st_size * len(paths) / 2**30
+            self._shared[name] = init_features_wf(mem_gb=mem_gb, name=name)
+            _feed(self._shared[name], results=paths, runs=[table_row(source.entities) for source in sources])
+        return self._shared[name]
+
+    def _publish(
+        self, task: Task, workflow: Any, outputs: list[Any], prose: str, parameters: dict[str, Any], sources: list[Any]
+    ) -> None:
+        uris = [
+            f"bids:input:{os.path.relpath(source, self.plan.dataset.root)}"
+            if isinstance(source, Path)
+            else f"bids::{source}"
+            for source in sources
+        ]
+        sink = Publish(
+            root=str(self.ledger.root),
+            targets=[(output.field, task.target(output)) for output in task.step.gives],
+            record=task.record(methods=prose),
+            record_path=task.record_path,
+            provenance={"Parameters": parameters, "Sources": uris},
+        )
+        self.sinks[task] = Step(sink, name=node_name(f"{task.name}_sink"), run_without_submitting=True)
+        self._links[task.owner].append((workflow, self.sinks[task], list(zip(outputs, SLOTS, strict=False))))
+
+
+def _feed(workflow: Any, **values: Any) -> None:
+    given = {
+        key: str(value) if isinstance(value, Path) else value for key, value in values.items() if value is not None
+    }
+    workflow.get_node("inputnode").inputs.trait_set(**given)

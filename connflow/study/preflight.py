@@ -1,0 +1,148 @@
+"""Checking each run from its headers and tables, before anything is computed."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from connflow.errors import InputError, Problems, listing
+from connflow.io.arrays import load_array
+from connflow.io.bids import Run
+from connflow.io.confounds import read_confounds
+from connflow.io.images import Image
+from connflow.io.signals import read_signals
+from connflow.labeled import LabeledArray
+from connflow.methods.compcor import CompCor
+from connflow.methods.confounds import Confounds
+from connflow.methods.denoising import Denoising, quality_measures
+from connflow.study.settings import Settings
+
+_TISSUES = {"WM": "wm_mask", "CSF": "csf_mask"}
+_PROCESS_GB = 0.25
+_BYTES_PER_VOXEL = 130
+
+
+@dataclass
+class RunPlan:
+    """What will be done to one run. Strategies are keyed by name."""
+
+    run: Run
+    strategies: dict[str, Denoising] = field(default_factory=dict)
+    """With every "auto" that the run's files decide made explicit."""
+    failures: dict[str, str] = field(default_factory=dict)
+    compcor: CompCor | None = None
+    """Set if CompCor is computed from the image."""
+    mem_gb: float = _PROCESS_GB
+    regions: tuple[str, ...] = ()
+    """Of supplied signals."""
+    quality: dict[str, Any] = field(default_factory=dict)
+
+    def fail(self, reason: str, strategies: list[Denoising]) -> None:
+        self.strategies, self.failures = {}, dict.fromkeys((strategy.name for strategy in strategies), reason)
+
+
+def plan_runs(
+    runs: list[Run], settings: Settings, strategies: list[Denoising], regions: pd.DataFrame | None, problems: Problems
+) -> list[RunPlan]:
+    plans = [RunPlan(run) for run in runs]
+    for plan in plans:
+        try:
+            _plan_run(plan, settings, strategies, regions, problems)
+        except InputError as error:
+            plan.fail(" ".join(error.problems), strategies)
+    _check_same_regions(plans, strategies)
+    return plans
+
+
+def _plan_run(
+    plan: RunPlan, settings: Settings, strategies: list[Denoising], regions: pd.DataFrame | None, problems: Problems
+) -> None:
+    run, local = plan.run, Problems()
+    local.errors += run.problems
+    confounds, n_volumes = None, 0
+    if "confounds" in run.files:
+        with local.collect():
+            confounds = read_confounds(run.files["confounds"])
+    with local.collect():
+        if "bold" in run.files:
+            n_volumes = _check_images(plan, settings, problems)
+        elif path := run.files.get("timeseries"):
+            expected = None if confounds is None else len(confounds.values)
+            signals = load_array(path) if path.suffix == ".npz" else read_signals(path, regions, expected)
+            n_volumes, plan.regions = len(signals.values), tuple(sorted(signals.columns))
+    local.raise_errors()
+    assert run.repetition_time
+
+    tissues = [tissue for tissue, role in _TISSUES.items() if role in run.files]
+    if "bold" in run.files and _wants_compcor(settings.denoising, strategies, confounds, tissues):
+        plan.compcor = settings.compcor
+    preview = plan.compcor.preview(n_volumes, tissues) if plan.compcor else None
+    motion = Confounds.of(confounds).framewise_displacement()
+    for strategy in strategies:
+        try:
+            denoiser = strategy.prepare(
+                n_volumes, repetition_time=run.repetition_time, confounds=confounds, compcor=preview
+            )
+        except InputError as error:
+            plan.failures[strategy.name] = " ".join(error.problems)
+            continue
+        plan.quality = quality_measures(denoiser, motion, None)
+        plan.strategies[strategy.name] = strategy.replace(
+            dummy_scans=strategy.dummy_scans if confounds else denoiser.n_dropped,
+            fd_thresh=0.0 if motion is None else strategy.fd_thresh,
+            compcor_source=denoiser.compcor_source or strategy.compcor_source,
+        )
+
+
+def _wants_compcor(
+    shared: Denoising, strategies: list[Denoising], confounds: LabeledArray | None, tissues: list[str]
+) -> bool:
+    """Components are also computed when a later strategy could want them, which spares it a read of the image."""
+    if shared.compcor_source == "image" or any(strategy.needs_image(confounds) for strategy in strategies):
+        return True
+    return bool(tissues) and shared.compcor_source == "auto" and not Confounds.of(confounds).components
+
+
+def _check_images(plan: RunPlan, settings: Settings, problems: Problems) -> int:
+    run = plan.run
+    bold = Image(run.files["bold"])
+    if bold.n_volumes < 2:
+        raise InputError(f"{bold.path} is a single volume; give a 4-D series.")
+    if "mask" in run.files:
+        bold.check_same_grid(Image(run.files["mask"]))
+    for role in run.files.keys() & _TISSUES.values():
+        Image(run.files[role])
+    header = bold.header_repetition_time
+    if run.repetition_time and not np.isclose(header, run.repetition_time, rtol=1e-3):
+        problems.note(
+            f"Some image headers give a repetition time of {header:g} s where the sidecar or manifest gives "
+            f"{run.repetition_time:g} s; the latter is used."
+        )
+    plan.mem_gb = _PROCESS_GB + (bold.n_voxels * _BYTES_PER_VOXEL + 40 * bold.n_volumes**2) / 2**30
+    limit = settings.execution.mem_mb
+    if limit and plan.mem_gb * 1024 > limit:
+        raise InputError(
+            f"Reading {bold.path} needs about {plan.mem_gb * 1024:.0f} MB, but --mem-mb is {limit}; raise it."
+        )
+    return bold.n_volumes
+
+
+def _check_same_regions(plans: list[RunPlan], strategies: list[Denoising]) -> None:
+    """Named regions may be absent from a run. Numbered ones may not: which one is missing would be a guess."""
+    counts = Counter(plan.regions for plan in plans if plan.regions)
+    if len(counts) < 2:
+        return
+    usual = counts.most_common(1)[0][0]
+    for plan in plans:
+        if plan.regions in ((), usual):
+            continue
+        by_position = set(plan.regions) == {str(number + 1) for number in range(len(plan.regions))}
+        if by_position or 2 * len(set(usual) & set(plan.regions)) < len(usual):
+            plan.fail(
+                f"{plan.run.files['timeseries']} has {len(plan.regions)} regions ({listing(plan.regions, 3)}), "
+                f"but most runs have {len(usual)} ({listing(usual, 3)}). Check that time runs down the rows, "
+                "or give --regions.",
+                strategies,
+            )

@@ -1,0 +1,125 @@
+"""The group's quality tables: each run's fate and measures, a summary by group, and coverage by region."""
+
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from connflow.io.files import beside, write_json
+from connflow.io.records import Record
+from connflow.io.tables import write_table
+from connflow.methods.denoising import QUALITY_MEASURES
+from connflow.methods.group_summaries import level_names
+from connflow.study.covariates import run_keys, with_quality
+from connflow.study.ledger import Ledger
+from connflow.study.plan import Plan
+from connflow.study.steps import REGIONS, TIMESERIES
+from connflow.study.tasks import Task, Variant
+
+_SUMMARISED = ("mean_fd", "degrees_of_freedom", "seconds_kept", "mean_coverage")
+
+
+def covariates_for(plan: Plan, ledger: Ledger, variant: Variant) -> pd.DataFrame:
+    """A row per run, with the quality measures of this variant."""
+    blank = dict.fromkeys(QUALITY_MEASURES)
+    measures = {task.unit: ledger.records[task].facts.get("Quality", blank) for task in ledger.of(TIMESERIES, variant)}
+    return with_quality(plan.covariates, measures)
+
+
+def run_outcomes(ledger: Ledger, variant: Variant) -> dict[str, Record]:
+    """For each run, the first record that is not ok, or else that of its signals. A failure outranks an exclusion."""
+    rank = {"ok": 0, "excluded": 1, "failed": 2}
+    outcomes: dict[str, Record] = {}
+    for task, record in _settled(ledger, variant):
+        if task.step.level == "run" and rank[record.status] > rank[outcomes.setdefault(task.unit, record).status]:
+            outcomes[task.unit] = record
+    return outcomes
+
+
+def _settled(ledger: Ledger, variant: Variant) -> list[tuple[Task, Record]]:
+    return [(task, ledger.records[task]) for task in ledger.tasks if task.variant == variant and task in ledger.records]
+
+
+def reason_of(record: Record) -> str:
+    return f"{record.step}: {record.reason}" if record.step != TIMESERIES.name else record.reason
+
+
+def write_quality_tables(plan: Plan, ledger: Ledger, variant: Variant, notes: list[str]) -> Path:
+    """Returns the path of the runs table."""
+    folder, covariates, outcomes = (
+        ledger.root / "group" / "qc",
+        covariates_for(plan, ledger, variant),
+        run_outcomes(ledger, variant),
+    )
+    runs = run_keys(plan.dataset)
+    runs["status"] = [outcomes[name].status for name in runs.index]
+    runs["reason"] = [reason_of(outcomes[name]) for name in runs.index]
+    groups = [column for column in plan.groups if column not in (*runs, *QUALITY_MEASURES)]
+    runs[groups] = covariates[groups].apply(level_names)
+    for name in QUALITY_MEASURES:
+        values = pd.to_numeric(covariates[name], errors="coerce")
+        runs[name] = values.round().astype("Int64") if name.startswith("n_") else values
+    path = folder / f"{variant.name}_runs.tsv"
+    write_table(path, runs)
+
+    done = [record for task, record in _settled(ledger, variant) if task.entities and record.status == "ok"]
+    prose: dict[str, Counter[str]] = {}
+    for record in done:
+        prose.setdefault(record.step, Counter())[record.methods] += 1
+    remarks = Counter(note for record in done for note in record.facts.get("Notes", []))
+    write_json(
+        beside(path, ".json"),
+        {
+            "Variant": variant._asdict(),
+            "GroupedBy": groups,
+            "Methods": [[text, count, len(texts) > 1] for texts in prose.values() for text, count in texts.items()],
+            "Notes": notes + [f"In {count} of {len(runs)} runs: {note}" for note, count in remarks.items()],
+        },
+    )
+    tables = {
+        "summary": (_summary(runs, groups), "Runs by status; mean and standard deviation over the runs that are ok.")
+    }
+    tables["coverage"] = (
+        _coverage(ledger, variant),
+        "Per region: coverage over the runs that are ok, and in how many it is missing.",
+    )
+    for suffix, (table, description) in tables.items():
+        write_table(folder / f"{variant.name}_{suffix}.tsv", table)
+        write_json(folder / f"{variant.name}_{suffix}.json", {"Description": description})
+    return path
+
+
+def _summary(runs: pd.DataFrame, groups: list[str]) -> pd.DataFrame:
+    parts = [("all", "all", runs)] + [
+        (column, level, part) for column in groups for level, part in runs.groupby(column)
+    ]
+    rows = []
+    for column, level, part in parts:
+        good = part[part["status"] == "ok"]
+        row = {"covariate": column, "level": level, "participants": good["participant_id"].nunique()}
+        row |= {status: int(np.sum(part["status"] == status)) for status in ("ok", "excluded", "failed")}
+        for name in _SUMMARISED:
+            row |= {name: good[name].mean(), f"{name}_sd": good[name].std()}
+        rows.append(row)
+    return pd.DataFrame(rows)
+
+
+def _coverage(ledger: Ledger, variant: Variant) -> pd.DataFrame:
+    done = {
+        task.unit: record for task in ledger.of(TIMESERIES, variant) if (record := ledger.records[task]).status == "ok"
+    }
+    missing = Counter(name for record in done.values() for name in record.facts.get("MissingRegions", []))
+    shares = [
+        array.to_frame()["coverage"]
+        for task in ledger.of(REGIONS, Variant(variant.atlas, ""))
+        if task.unit in done
+        for array in ledger.records[task].load(ledger.root, "coverage")
+    ]
+    if shares:
+        by_run = pd.concat(shares, axis=1)
+        table = pd.DataFrame({"mean_coverage": by_run.mean(axis=1), "min_coverage": by_run.min(axis=1)})
+    else:
+        names = next(iter(done.values())).load(ledger.root)[0].columns if done else []
+        table = pd.DataFrame(np.nan, list(dict.fromkeys([*names, *missing])), ["mean_coverage", "min_coverage"])
+    return table.assign(n_missing=[missing[name] for name in table.index]).rename_axis("Node").reset_index()

@@ -1,0 +1,74 @@
+"""A task is one step on one run, participant or group, in one variant. It knows the names of its files."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from connflow.io.bids import join_entities
+from connflow.io.records import Record, Status
+from connflow.study.steps import REGIONS, TIMESERIES, StudyStep
+from connflow.workflows.catalog import Output
+
+#: Results whose names XCP-D has settled; the rest have ``stat-<analysis>``.
+_STATS = {"timeseries": "mean", "raw": "mean", "design": "", "coverage": "coverage", "overlay": ""}
+
+
+class Variant(NamedTuple):
+    """One atlas (none for supplied signals) with one strategy, by their labels in file names."""
+
+    atlas: str
+    desc: str
+
+    @property
+    def name(self) -> str:
+        return join_entities(self._asdict())
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    step: StudyStep
+    variant: Variant
+    entities: dict[str, str]
+    """Of the run or the participant; empty for the group."""
+    recipe: dict[str, Any]
+
+    @cached_property
+    def unit(self) -> str:
+        return join_entities(self.entities)
+
+    @property
+    def name(self) -> str:
+        return "_".join(filter(None, [self.unit, self.variant.name, f"step-{self.step.name}"]))
+
+    @property
+    def owner(self) -> str:
+        """``sub-01``, or ``group``."""
+        return f"sub-{self.entities['sub']}" if self.entities else "group"
+
+    @property
+    def record_path(self) -> str:
+        return f"{self.owner}/log/{self.name}_status.json"
+
+    def target(self, output: Output) -> str:
+        """The output's path in the output folder, with ``{}`` where a result may add entities."""
+        ending = output.ending.format(name=self.step.about or self.step.name)
+        if not self.entities:
+            return f"group/{self.step.folder}/{self.variant.name}{{}}_{ending}"
+        stat = _STATS[output.field] if self.step in (REGIONS, TIMESERIES) else self.step.name
+        folders = [f"{key}-{self.entities[key]}" for key in ("sub", "ses") if key in self.entities]
+        name = join_entities(self.entities | {"atlas": self.variant.atlas, "stat": stat, "desc": self.variant.desc})
+        return "/".join([*folders, *["func"] * (self.step.level == "run"), f"{name}{{}}_{ending}"])
+
+    def record(self, status: Status = "ok", reason: str = "", methods: str = "") -> Record:
+        kind, variant = self.step.gives[0].kind, self.variant._asdict()
+        return Record(
+            self.step.name,
+            kind,
+            self.entities,
+            variant,
+            status,
+            reason,
+            self.recipe,
+            methods.strip(),
+            about=self.step.about or "",
+        )

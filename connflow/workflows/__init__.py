@@ -1,0 +1,8 @@
+"""Builders of workflows that embed in any Nipype pipeline.
+
+The public names are in ``__init__.pyi``, and load on first use.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

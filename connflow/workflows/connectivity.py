@@ -1,0 +1,35 @@
+"""Connectivity matrices."""
+
+from typing import Any
+
+from connflow.interfaces.connectivity import EstimateConnectivity
+from connflow.methods.connectivity import Connectivity
+from connflow.workflows.engine import Step, wrap
+
+_SHRINKAGE = {
+    "empirical": "without shrinkage",
+    "ledoit_wolf": "with Ledoit-Wolf shrinkage of the standardised signals [@ledoit2004]",
+    "oas": "with oracle approximating shrinkage of the standardised signals [@chen2010]",
+}
+
+
+def init_connectivity_wf(method: Connectivity, *, name: str = "connectivity_wf") -> Any:
+    """One run's connectivity matrix.
+
+    Inputs
+    ------
+    timeseries
+        Denoised regional signals.
+
+    Outputs
+    -------
+    matrix
+        Regions x regions.
+    """
+    kind = "Pearson correlation" if method.measure == "Pearson correlation" else method.kind.replace("_", " ")
+    prose = (
+        f"Connectivity was estimated for each run as the {kind} of each pair of regions, "
+        f"{_SHRINKAGE[method.chosen_estimator]}."
+    )
+    estimate = Step(EstimateConnectivity(**method.settings()), name="estimate")
+    return wrap(name, estimate, ["timeseries"], ["matrix"], prose)
