@@ -1,6 +1,7 @@
 """`LabeledArray`: the one shape that every result has."""
 
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -68,6 +69,7 @@ class LabeledArray:
 _INHERITED = ("Atlas", "AtlasChecksum", "Space", "Regions", "RepetitionTime", "Strategy", "DegreesOfFreedom")
 
 
+@lru_cache(maxsize=8)
 def numbered(count: int) -> pd.Index:
     """The labels of things that have no names: 1, 2, 3 and so on."""
     return pd.Index([str(number) for number in range(1, count + 1)])

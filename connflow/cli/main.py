@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from connflow.cli.parser import parse
 from connflow.errors import InputError, counted
+from connflow.study.workers import lasting_imports, warm_up
 
 _INTERRUPTED = 130
 
@@ -18,10 +19,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         command, parsed = parse(sys.argv[1:] if arguments is None else arguments)
         if command in ("run", "demo") and getattr(parsed, "execution.plugin", None) != "Linear":
-            from connflow.study.workers import warm_up
-
             warm_up()
-        from connflow.cli.commands import COMMANDS
+        with lasting_imports():
+            from connflow.cli.commands import COMMANDS
 
         return COMMANDS[command](parsed)
     except InputError as error:

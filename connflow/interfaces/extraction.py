@@ -20,7 +20,7 @@ from connflow.interfaces.series import SeriesInputSpec, SeriesReader, grid_of
 from connflow.io.atlases import Atlas
 from connflow.io.bids import entities_of
 from connflow.io.regions import region_metadata
-from connflow.labeled import LabeledArray
+from connflow.labeled import Array, LabeledArray
 from connflow.methods.extraction import DEFAULT_RADIUS, Extraction
 from connflow.methods.grids import Mask
 from connflow.methods.regions import RegionWeights, label_weights, map_weights, overlay, sphere_weights
@@ -57,25 +57,34 @@ class ExtractSignals(Interface):
         for atlas in atlases:
             atlas.check_space(space)
 
-        timeseries, coverages, overlays = [], [], []
         with closing(SeriesReader(self, folder, compcor=self.inputs.compcor, whole_mask=True)) as reader:
-            tables, weights = zip(*(_sample(atlas, reader.mask, method) for atlas in atlases), strict=True)
-            extracted = method.compute(reader.blocks, weights)
-            background = next(reader.image.volumes())
-            for atlas, regions, sampled, (signals, coverage) in zip(atlases, tables, weights, extracted, strict=True):
-                names = {"region": pd.Index(regions["name"])}
-                about = {"Atlas": atlas.name, "AtlasChecksum": atlas.checksum, "Space": space}
-                located = (
-                    regions if "x" in regions else regions.assign(**dict(zip("xyz", sampled.centres.T, strict=True)))
-                )
-                metadata = about | {"Regions": region_metadata(located), "Coverage": coverage.tolist()}
-                timeseries.append(LabeledArray(signals, ("volume", "region"), names, metadata))
-                measure = {"measure": pd.Index(["coverage"])}
-                coverages.append(LabeledArray(coverage[:, None], ("region", "measure"), names | measure, about))
-                overlays.append(overlay(reader.mask, background, sampled))
-            del weights, sampled  # CompCor gets the memory that the maps held
+            tables, overlays, extracted = _extract(reader, atlases, method)
             compcor = reader.compcor()
+        timeseries, coverages = [], []
+        for atlas, regions, (signals, coverage) in zip(atlases, tables, extracted, strict=True):
+            names, measure = {"region": pd.Index(regions["name"])}, {"measure": pd.Index(["coverage"])}
+            about = {"Atlas": atlas.name, "AtlasChecksum": atlas.checksum, "Space": space}
+            metadata = about | {"Regions": region_metadata(regions), "Coverage": coverage.tolist()}
+            timeseries.append(LabeledArray(signals, ("volume", "region"), names, metadata))
+            coverages.append(LabeledArray(coverage[:, None], ("region", "measure"), names | measure, about))
         return {"timeseries": timeseries, "coverage": coverages, "overlay": overlays, "compcor": compcor}
+
+
+def _extract(
+    reader: SeriesReader, atlases: list[Atlas], method: Extraction
+) -> tuple[list[pd.DataFrame], list[LabeledArray], list[tuple[Array, Array]]]:
+    """Per atlas: its regions, its overlay, and its signals with their coverage."""
+    tables, weights = [], []
+    for atlas in atlases:
+        regions, sampled = _sample(atlas, reader.mask, method)
+        tables.append(regions if "x" in regions else regions.assign(**dict(zip("xyz", sampled.centres.T, strict=True))))
+        weights.append(sampled)
+    background = next(reader.image.volumes())
+    overlays = [overlay(reader.mask, background, sampled) for sampled in weights]
+    read = reader.with_compcor(np.logical_or.reduce([sampled.touches() for sampled in weights]))
+    for sampled in weights:
+        sampled.narrow(read)
+    return tables, overlays, method.compute(lambda: reader.blocks(read), weights)
 
 
 def _sample(atlas: Atlas, mask: Mask, method: Extraction) -> tuple[pd.DataFrame, RegionWeights]:
@@ -84,7 +93,7 @@ def _sample(atlas: Atlas, mask: Mask, method: Extraction) -> tuple[pd.DataFrame,
         return regions, label_weights(mask, grid_of(image), voxels, rows, len(regions))
     if atlas.kind == "maps":
         image, regions = atlas.read_maps()
-        return regions, map_weights(mask, grid_of(image), image.volumes())
+        return regions, map_weights(mask, grid_of(image), image.volumes(), image.n_volumes)
     regions = atlas.read_spheres()
     own = regions.get("radius", pd.Series(np.nan, regions.index)).fillna(DEFAULT_RADIUS).to_numpy()
     radii = np.full(len(regions), method.radius) if method.radius else own

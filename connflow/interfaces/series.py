@@ -53,9 +53,9 @@ class SeriesReader:
         temporal = bool(self._method and self._method.temporal)
         voxels = np.flatnonzero(in_tissue | brain if whole_mask or temporal else in_tissue)
         self.mask = Mask(grid_of(self.image), voxels)
-        self._spilled: Array | slice = slice(None) if temporal else np.flatnonzero(in_tissue[voxels])
-        self._members = {name: tissue[voxels[self._spilled]] for name, tissue in tissues.items()}
-        self._spill = SpilledSeries(folder, len(voxels[self._spilled])) if compcor else None
+        self._for_compcor = np.ones(len(voxels), bool) if temporal else in_tissue[voxels]
+        self._members = {name: tissue[voxels[self._for_compcor]] for name, tissue in tissues.items()}
+        self._spill = SpilledSeries(folder, int(self._for_compcor.sum())) if compcor else None
 
     def close(self) -> None:
         if self._spill:
@@ -83,9 +83,16 @@ class SeriesReader:
                     tissues[name][part] = sample @ probability >= self._method.tissue_threshold - 1e-6
         return tissues
 
-    def blocks(self) -> Iterator[Array]:
-        blocks = self.image.blocks(self.mask.voxels)
-        return self._spill.recording(blocks, self._spilled) if self._spill else blocks
+    def with_compcor(self, wanted: Array) -> Array:
+        """The voxels of the mask to read: those that are `wanted`, and those that CompCor needs."""
+        return wanted | self._for_compcor
+
+    def blocks(self, read: Array) -> Iterator[Array]:
+        """Of the voxels from `with_compcor`."""
+        blocks, spilled = self.image.blocks(self.mask.voxels[read]), self._for_compcor[read]
+        if self._spill is None:
+            return blocks
+        return self._spill.recording(blocks, slice(None) if spilled.all() else np.flatnonzero(spilled))
 
     def compcor(self) -> LabeledArray | None:
         """From the pass that was made, or else from one made now."""
@@ -97,7 +104,7 @@ class SeriesReader:
         confounds = self._interface._read("confounds", read_confounds)
         n_dropped, kept = from_inputs(Denoising, self._interface.inputs).volumes(confounds, self.image.n_volumes)
         if not self._spill.shape[0]:
-            deque(self.blocks(), maxlen=0)
+            deque(self.blocks(self._for_compcor), maxlen=0)
         return self._method.compute(
             self._spill, repetition_time=seconds, tissues=self._members, n_dropped=n_dropped, kept=kept
         )

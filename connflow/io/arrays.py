@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from connflow.errors import Excluded, InputError
 from connflow.io.covariates import read_covariates
 from connflow.io.files import beside, json_bytes, read_sidecar, read_text, reading, write_bytes
 from connflow.io.signals import read_signals
-from connflow.io.tables import key_of, parse_numbers, plain_text, read_table, text_row
+from connflow.io.tables import key_of, plain_text, read_table, text_row
 from connflow.labeled import RUN_COLUMNS, LabeledArray
 
 #: Raise this when the layout of a saved result changes, and keep every older one readable.
@@ -83,8 +83,11 @@ def _tsv_bytes(array: LabeledArray, names: dict[str, list[str]]) -> bytes:
     values = array.values.astype(float).reshape(len(array.values), -1)
     # A JSON encoder finds the shortest digits that round-trip several times faster than repr does.
     text = to_json(values.tolist(), inf_nan_mode="null")
-    text = text.replace(b".0,", b",").replace(b".0]", b"]").replace(b"null", b"n/a")
-    rows = text[2:-2].replace(b",", b"\t").split(b"]\t[")
+    if (values == np.rint(values)).all(axis=0).any():  # counts are written as 12, not 12.0
+        text = text.replace(b".0,", b",").replace(b".0]", b"]")
+    if not np.isfinite(values).all():
+        text = text.replace(b"null", b"n/a")
+    rows = text[2:-2].translate(bytes.maketrans(b",]", b"\t\n")).replace(b"\n\t[", b"\n").splitlines()
     header = list(array.columns) if array.values.ndim == 2 else ["value"]
     if (index := array.labels.get(array.axes[0])) is not None:
         header = names[array.axes[0]] + header
@@ -117,20 +120,25 @@ def _load_npz(path: Path) -> LabeledArray:
 
 
 def _load_tsv(path: Path, sidecar: dict[str, Any]) -> LabeledArray:
+    """The way back from `_tsv_bytes`, through a JSON parser for the same reason."""
     metadata, axes = _content(path, sidecar), tuple(sidecar["Axes"])
-    header, *rows = list(csv.reader(read_text(path).splitlines(), delimiter="\t")) or [[]]
     names = sidecar["LabelNames"].get(axes[0], [])
-    if not rows or any(len(row) != len(header) for row in rows):
-        raise InputError(f"{path} is damaged: its rows do not match its header. Run connflow again.")
-    skip = len(names)
-    values = parse_numbers(path, [row[skip:] for row in rows], range(2, len(rows) + 2), header[skip:])
-    labels = {axes[-1]: pd.Index([plain_text(name) for name in header[skip:]], dtype=object)}
-    if names:
-        levels = [[plain_text(row[at]) for row in rows] for at in range(skip)]
-        labels[axes[0]] = _index(axes[0], names, levels)
-    if axes[0] == axes[-1] and len(axes) == 2 and len(rows) != values.shape[1]:
-        raise InputError(f"{path} is damaged: the matrix is not square. Run connflow again.")
-    return LabeledArray(values if len(axes) == 2 else values[:, 0], axes, labels, metadata)
+    text = read_text(path)
+    try:
+        header, *lines = text.splitlines()
+        rows = [line.split("\t", len(names)) for line in lines]
+        numbers = "],[".join(row.pop() for row in rows).replace("\t", ",").replace("n/a", "NaN")
+        values = np.array(from_json(f"[[{numbers}]]"), float)
+        columns, *keys = ([*map(plain_text, row)] for row in csv.reader([header, *map("\t".join, rows)], "excel-tab"))
+        labels = {axes[-1]: pd.Index(columns[len(names) :], dtype=object)}
+        if names:
+            labels[axes[0]] = _index(axes[0], names, list(zip(*keys, strict=True)))
+        return LabeledArray(values if len(axes) == 2 else values[:, 0], axes, labels, metadata)
+    except (ValueError, IndexError, csv.Error):
+        raise InputError(
+            f"{path} is not as connflow wrote it. Run connflow again; or, to use an edited table, "
+            "move it away from its JSON sidecar."
+        ) from None
 
 
 def _load_foreign(path: Path) -> LabeledArray:

@@ -20,6 +20,8 @@ from connflow.labeled import Array
 MAX_VOXELS = 100_000_000
 MAX_VOLUMES = 20_000
 _BLOCK_VOLUMES = 8
+#: Inflating is a sixth faster when what goes in, and what comes out, both stay in the CPU's cache.
+_PIECE = 2**17
 _DAMAGE: Any = (OSError, EOFError, ValueError, zlib.error, isal_zlib.error, ImageFileError, HeaderDataError)
 
 
@@ -72,11 +74,14 @@ class Image:
     def _stored(self) -> Iterator[Array]:
         """Each volume, flat and unscaled, in one buffer that the next volume overwrites."""
         buffer = np.empty(self.n_voxels, self._data.dtype)
-        opener: Any = igzip.open if self.path.suffix.lower() == ".gz" else open
-        with self._reading(), opener(self.path, "rb") as file:
+        content = buffer.view(np.uint8)
+        pieces = [content[start : start + _PIECE] for start in range(0, len(content), _PIECE)]
+        with self._reading(), self.path.open("rb", buffering=0) as raw:
+            # The reader behind igzip.open, which itself would add a copy and larger buffers.
+            file: Any = isal_zlib._GzipReader(raw, _PIECE) if self.path.suffix.lower() == ".gz" else raw
             file.read(self._data.offset)
             for volume in range(self.n_volumes):
-                if file.readinto(buffer.view(np.uint8)) != buffer.nbytes:
+                if sum(map(file.readinto, pieces)) != len(content):
                     raise EOFError(f"it ends in volume {volume + 1} of {self.n_volumes}")
                 yield buffer
             file.read(2**20)  # gzip checks its CRC only on reaching the end

@@ -71,6 +71,13 @@ def _gram(weights: Any, used: Array) -> Array:
     return gram
 
 
+def _weighted(weights: Any, values: Array) -> Array:
+    if sparse.issparse(weights):
+        return weights @ values
+    # BLAS copies the whole of a large operand before it starts, but takes small ones as they are.
+    return sum((weights[:, at : at + 1024] @ values[at : at + 1024] for at in range(0, len(values), 1024)), np.zeros(1))
+
+
 def _accumulate(
     blocks: Iterable[Array], atlases: Sequence[RegionWeights], ignored: Array | None
 ) -> tuple[list[Array], Array, Array]:
@@ -91,7 +98,7 @@ def _accumulate(
             block[:, ignored] = 0
         silent = silent[~block.T[silent].any(axis=1)]
         for parts, atlas in zip(sums, atlases, strict=True):
-            parts.append(np.where(blank, np.nan, atlas.weights @ block.T).T)
+            parts.append(np.where(blank, np.nan, _weighted(atlas.weights, block.T)).T)
     assert silent is not None and broken is not None
     used = np.ones(len(broken), bool)
     used[silent] = False

@@ -1,6 +1,7 @@
 """Voxel grids, and sampling one grid at the voxels of another."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from typing import Any
 
@@ -71,7 +72,9 @@ class Grid:
 
 
 def _transform(affine: Array, points: Array) -> Array:
-    return affine[:3, :3] @ points + affine[:3, 3:]
+    moved = affine[:3, :3] @ points
+    moved += affine[:3, 3:]
+    return moved
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,13 +85,21 @@ class Mask:
     voxels: Array
 
     def positions_in(self, other: Grid) -> Array:
-        return self.grid.positions_in(other, self.grid.indices(self.voxels))
+        return self.grid.positions_in(other, self._indices)
+
+    @cached_property
+    def _indices(self) -> Array:
+        return self.grid.indices(self.voxels)
 
     def columns(self, voxels: Array) -> Array:
         """Each voxel's place among the mask's, or -1 if it is not one of them (or is itself -1)."""
+        return self._places[voxels]
+
+    @cached_property
+    def _places(self) -> Array:
         places = np.full(self.grid.size + 1, -1, np.int32)
         places[self.voxels] = np.arange(len(self.voxels))
-        return places[voxels]
+        return places
 
     def holds(self, other: Grid, indices: Array) -> Array:
         """Whether voxels of another grid have their centres in the mask."""

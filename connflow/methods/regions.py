@@ -28,6 +28,17 @@ class RegionWeights:
     unmix: bool = False
     """Whether signals are least-squares fits of all maps at once, rather than means."""
 
+    def touches(self) -> Array:
+        """Per voxel: whether it can have any weight."""
+        return (
+            np.diff(self.weights.indptr) > 0 if sparse.issparse(self.weights) else np.ones(self.weights.shape[1], bool)
+        )
+
+    def narrow(self, kept: Array) -> None:
+        """Keep only these voxels, among which are all that it `touches`."""
+        if not kept.all():
+            self.weights = self.weights[:, np.flatnonzero(kept)]
+
 
 def label_weights(mask: Mask, grid: Grid, voxels: Array, regions: Array, n_regions: int) -> RegionWeights:
     """Nearest-neighbour sampling of a label image, whose `voxels` belong to the given `regions` (0-based)."""
@@ -48,25 +59,31 @@ def label_weights(mask: Mask, grid: Grid, voxels: Array, regions: Array, n_regio
     return RegionWeights(weights, np.nan_to_num(inside), grid.millimetres(np.array(centres)).T)
 
 
-def map_weights(mask: Mask, grid: Grid, maps: Iterable[Array]) -> RegionWeights:
+def map_weights(mask: Mask, grid: Grid, maps: Iterable[Array], n_maps: int) -> RegionWeights:
     """Trilinear sampling of flat maps, taken one at a time so that the atlas is never whole in memory."""
     sample = grid.interpolator(mask.positions_in(grid))
-    parts = np.array_split(np.arange(grid.size), -(-grid.size // 2**17))
+    parts = np.array_split(np.arange(grid.size, dtype=np.int32), -(-grid.size // 2**14))
     held = np.concatenate([mask.holds(grid, grid.indices(part)) for part in parts])
-    rows, inside, centres = [], [], []
-    for volume in maps:
+    rows, dense, inside, centres = [], None, np.zeros(n_maps), np.full((n_maps, 3), np.nan)
+    for number, volume in enumerate(maps):
         volume = np.asarray(volume, np.float32)
         voxels = np.flatnonzero(volume != 0)
         mass = np.abs(volume[voxels])
         if not np.isfinite(mass.sum()):
             volume, mass = (np.nan_to_num(values, posinf=0, neginf=0) for values in (volume, mass))
-        total = mass.sum(dtype=float)
-        inside.append(mass.sum(dtype=float, where=held[voxels]) / total if total else 0.0)
-        centres.append(_peak_centre(grid, voxels, mass) if total else np.full(3, np.nan))
+        if total := mass.sum(dtype=float):
+            inside[number] = mass[held[voxels]].sum(dtype=float) / total
+            centres[number] = _peak_centre(grid, voxels, mass)
         sampled = sample @ volume
-        columns = np.flatnonzero(sampled != 0).astype(np.int32)
-        rows.append((columns, sampled[columns]))
-    return RegionWeights(_stack(rows, len(mask.voxels)), np.array(inside), np.array(centres), unmix=True)
+        # The maps of one atlas are alike in this, and holding both forms until the last would double the memory.
+        if number == 0 and np.count_nonzero(sampled) > _DENSE_ABOVE * len(sampled):
+            dense = np.empty((n_maps, len(sampled)))
+        if dense is None:
+            columns = np.flatnonzero(sampled != 0).astype(np.int32)
+            rows.append((columns, sampled[columns]))
+        else:
+            dense[number] = sampled
+    return RegionWeights(_stack(rows, len(mask.voxels)) if dense is None else dense, inside, centres, unmix=True)
 
 
 def _peak_centre(grid: Grid, voxels: Array, mass: Array) -> Array:
@@ -78,18 +95,10 @@ def _peak_centre(grid: Grid, voxels: Array, mass: Array) -> Array:
 
 
 def _stack(rows: list[tuple[Array, Array]], n_voxels: int) -> Any:
-    """Regions x voxels from each region's (columns, values). Empties `rows`, to keep the peak low."""
-    shape, lengths = (len(rows), n_voxels), [len(columns) for columns, _ in rows]
-    if sum(lengths) > _DENSE_ABOVE * shape[0] * shape[1]:
-        dense = np.zeros(shape)
-        while rows:
-            columns, values = rows.pop()
-            dense[len(rows), columns] = values
-        return dense
+    """Sparse regions x voxels from each region's (columns, values)."""
+    starts = np.cumsum([0, *(len(columns) for columns, _ in rows)]).astype(np.int32)
     columns, values = (np.concatenate(part) for part in zip(*rows, strict=True))
-    rows.clear()
-    starts = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
-    return sparse.csr_array((values, columns, starts), shape).tocsc().astype(float)
+    return sparse.csr_array((values, columns, starts), (len(rows), n_voxels)).tocsc().astype(float)
 
 
 def sphere_weights(mask: Mask, centres: Array, radii: Array) -> RegionWeights:
@@ -120,13 +129,8 @@ def overlay(mask: Mask, volume: Array, atlas: RegionWeights) -> LabeledArray:
     voxels = grid.nearest(grid.positions(points))
     columns = mask.columns(voxels)
 
-    shown = sparse.coo_array(atlas.weights[:, columns[columns >= 0]])
-    peaks = np.zeros(shown.shape[0])
-    np.maximum.at(peaks, shown.row, shown.data)
-    strong = np.flatnonzero(shown.data > peaks[shown.row] / 4)
-    strong = strong[np.argsort(shown.data[strong] / peaks[shown.row[strong]], kind="stable")]
     regions = np.zeros(len(voxels))
-    regions[np.flatnonzero(columns >= 0)[shown.col[strong]]] = shown.row[strong] + 1
+    regions[columns >= 0] = _strongest(atlas.weights, columns[columns >= 0])
 
     layers = np.array([np.where(voxels >= 0, np.nan_to_num(volume[voxels]), 0), regions], np.float32)
     return LabeledArray(
@@ -135,3 +139,19 @@ def overlay(mask: Mask, volume: Array, atlas: RegionWeights) -> LabeledArray:
         {"layer": pd.Index(["bold", "region"])},
         {"SlicePositions": z.round(1).tolist()},
     )
+
+
+def _strongest(weights: Any, columns: Array) -> Array:
+    """Per column, the region (from 1) that is nearest its own peak there; 0 if none reaches a quarter of it."""
+    shown = sparse.csr_array(weights[:, columns]) if sparse.issparse(weights) else weights
+    best, regions = np.full(len(columns), 0.25), np.zeros(len(columns))
+    for row in range(weights.shape[0]):
+        if shown is weights:
+            places, values = np.arange(len(columns)), weights[row, columns]
+        else:
+            part = slice(shown.indptr[row], shown.indptr[row + 1])
+            places, values = shown.indices[part], shown.data[part]
+        shares = values / (values.max(initial=0) or np.inf)
+        better = shares > best[places]
+        best[places[better]], regions[places[better]] = shares[better], row + 1
+    return regions

@@ -59,10 +59,7 @@ class Executor:
                 self.counts[outcome] += 1
                 bar.update()
 
-            try:
-                failures = self._plugin.execute(graph, progress)
-            finally:
-                gc.unfreeze()
+            failures = self._plugin.execute(graph, progress)
         reasons = {traceback: self._reason(traceback) for traceback in set(failures.values())}
         return {node: reasons[traceback] for node, traceback in failures.items()}
 

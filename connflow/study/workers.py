@@ -1,17 +1,31 @@
 """Worker processes. This module is light, so that they can start loading while the command does."""
 
+import gc
 import logging
 import multiprocessing
 import os
 import signal
 import threading
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from multiprocessing.connection import Connection
 from typing import Any
 
 from connflow.errors import InputError
 
-_PRELOAD = ["connflow.study.graphs"]
+_PRELOAD = ["connflow.study.preload"]
+
+
+@contextmanager
+def lasting_imports() -> Iterator[None]:
+    """Spare the garbage collector from walking modules that are there to stay, while loading and ever after."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _context() -> Any:

@@ -1,0 +1,144 @@
+"""Run the benchmarks and print a Markdown table. Each timing has a fresh process with one thread."""
+
+import argparse
+import json
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from benchmarks import contenders
+from benchmarks.inputs import N_RUNS, prepare
+
+ROOT = Path(__file__).parents[1]
+ENVIRONMENT = dict.fromkeys(["OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "NIPYPE_NO_ET"], "1")
+THREE = ["100", "200", "400"]
+#: Title, what connflow and its peer run, the peer, their arguments, and the ratio that is aimed for.
+CASES = {
+    "labels": ("One atlas, 400 parcels", "matrices", "nilearn", ["400"], 3),
+    "maps": ("64 maps", "matrices", "nilearn", ["maps"], 3),
+    "dense": ("64 dense maps", "matrices", "nilearn", ["dense"], 3),
+    "three": ("Three atlases", "matrices", "nilearn", THREE, 4.5),
+    "acompcor": ("aCompCor", "compcor", "nipype", ["a"], 2),
+    "compcor": ("aCompCor and tCompCor", "compcor", "nipype", ["a", "t"], 5),
+    "maxt": ("Max-T, 200 people, 19,900 edges", "max_t", "nilearn", ["200", "19900"], 12),
+    "maxt-small": ("Max-T, 40 people, 4,950 edges", "max_t", "nilearn", ["40", "4950"], 2),
+    "partial": ("Partial correlation, 50 runs, 200 regions", "partial", "nilearn", [], 2),
+}
+
+
+def peak_megabytes():
+    """Linux carries ru_maxrss over from the parent, so the kernel's own mark is read where there is one."""
+    status = Path("/proc/self/status")
+    if status.exists():
+        return int(status.read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+
+
+def work(data, name, *arguments):
+    """What a child process does, in a scratch folder."""
+    warnings.simplefilter("ignore")
+    if name == "nilearn_study":
+        contenders.nilearn_study(data, Path("nilearn"), arguments)
+        return
+    call = getattr(contenders, name)(data, *arguments)
+    start = time.perf_counter()
+    result = call()
+    Path("timing.json").write_text(json.dumps([time.perf_counter() - start, peak_megabytes()]))
+    np.save("result.npy", np.asarray(result, float))
+
+
+def launch(folder, *command):
+    """Wall seconds of a whole Python process."""
+    start = time.perf_counter()
+    environment = os.environ | ENVIRONMENT | {"PYTHONPATH": str(ROOT)}
+    done = subprocess.run([sys.executable, *map(str, command)], cwd=folder, env=environment, capture_output=True)
+    if done.returncode:
+        sys.exit(done.stderr.decode())
+    return time.perf_counter() - start
+
+
+def measure(data, repeats, *call):
+    """The median seconds, the highest peak memory, and the result."""
+    with tempfile.TemporaryDirectory(dir=data) as folder:
+        timings = []
+        for _ in range(repeats):
+            launch(folder, "-m", "benchmarks", "--data", data, "--child", *call)
+            timings.append(json.loads(Path(folder, "timing.json").read_text()))
+        seconds, megabytes = zip(*timings, strict=True)
+        return np.median(seconds), max(megabytes), np.load(Path(folder, "result.npy"))
+
+
+def row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def compare(data, repeats, case, floor):
+    title, kind, peer, arguments, target = CASES[case]
+    ours, memory, result = measure(data, repeats, f"connflow_{kind}", *arguments)
+    theirs, peer_memory, expected = measure(data, repeats, f"{peer}_{kind}", *arguments)
+    inflation = f"{ours / floor:.2f}" if kind in ("matrices", "compcor") else ""
+    ratio, difference = f"{theirs / ours:.1f} ({target})", f"{np.abs(result - expected).max():.0e}"
+    memories = f"{memory:.0f} / {peer_memory:.0f}"
+    row(title, f"{ours:.2f}", f"{peer} {theirs:.2f}", ratio, inflation, memories, difference)
+
+
+def whole_command(data):
+    with tempfile.TemporaryDirectory(dir=data) as scratch:
+        folder = Path(scratch)
+        command = ["-m", "connflow", data / "manifest.tsv", "out", "all", "--no-report", "--nprocs", "2", "--atlases"]
+        command += [*contenders.atlas_paths(data, THREE), "--denoise-strategy", "24P"]
+        ours, again = launch(folder, *command), launch(folder, *command)
+        further = launch(folder, *command, "none")
+        theirs = launch(folder, "-m", "benchmarks", "--data", data, "--child", "nilearn_study", *THREE)
+        published = next(folder.glob("out/sub-1/func/*atlas-400*desc-24P_relmat.tsv"))
+        matrix = pd.read_csv(published, sep="\t", index_col=0).to_numpy()
+        difference = np.abs(matrix - np.load(folder / "nilearn" / "sub-1_atlas-400.npy")).max()
+    title, ratio = f"Whole command, {N_RUNS} runs, three atlases, two cores", f"{theirs / ours:.1f} (4)"
+    row(title, f"{ours:.1f}", f"nilearn {theirs:.1f}", ratio, "", "", f"{difference:.0e}")
+    row("The same command again", f"{again:.1f}", "", "", "", "", "")
+    row("With a further strategy", f"{further:.1f}", "", "", "", "", "")
+
+
+def main():
+    everything = [*CASES, "long", "command", "help"]
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(everything)}; by default all")
+    parser.add_argument("--data", type=Path, default=ROOT / "benchmarks" / "data", help="needs 7 GB")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--child", nargs="+", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    data = options.data.resolve()
+    if options.child:
+        work(data, *options.child)
+        return
+    if unknown := set(options.cases) - set(everything):
+        parser.error(f"no such case: {', '.join(unknown)}")
+    prepare(data)
+    row("Task", "connflow (s)", "Peer (s)", "Ratio (goal)", "x inflating", "Peak MB, ours / peer", "Largest difference")
+    row(*["---"] * 7)
+    floor = measure(data, options.repeats, "inflate")[0]
+    row("Inflating the file", f"{floor:.2f}", "", "", "1", "", "")
+    for case in options.cases or everything:
+        if case in CASES:
+            compare(data, options.repeats, case, floor)
+        elif case == "long":
+            for title, names in (("three atlases", THREE), ("64 dense maps", ["dense"])):
+                seconds, memory, _ = measure(data, 1, "connflow_long", *names)
+                row(f"1,200 volumes, {title} and both CompCors", f"{seconds:.1f}", "", "", "", f"{memory:.0f}", "")
+        elif case == "command":
+            whole_command(data)
+        else:
+            seconds = np.median([launch(data, "-m", "connflow", "--help") for _ in range(5)])
+            row("`connflow --help`", f"{seconds:.2f}", "", "", "", "", "")
+
+
+if __name__ == "__main__":
+    main()
