@@ -28,6 +28,9 @@ def check(parsed: Namespace) -> int:
     problems = Problems()
     plan = check_study(parsed.input, parsed.config_file, overrides(parsed), problems)
     print_plan(plan, problems.notes)
+    for name, run_plan in plan.runs.items():
+        for strategy, reason in run_plan.exclusions.items():
+            print(f"{name} will be excluded under {strategy}: {reason}")
     print("The other runs can be processed." if plan.failures() else "No problems found.")
     return int(bool(plan.failures()))
 

@@ -28,6 +28,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         lines = "".join("\n  - " + problem.replace("\n", "\n    ") for problem in error.problems)
         print(f"connflow found {counted(len(error.problems), 'problem')}:{lines}", file=sys.stderr)
         return 2
+    except BrokenPipeError:  # as in `connflow init | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     except OSError as error:
         print(f"connflow stopped: {error}. Check the path, its permissions and the free space.", file=sys.stderr)
         return 2

@@ -145,7 +145,7 @@ def parse(arguments: Sequence[str]) -> tuple[str, argparse.Namespace]:
     # A folder may be called demo or check; a level in third place shows that it is the input.
     if first in _COMMANDS and not (len(arguments) > 2 and arguments[2] in LEVELS and not arguments[1].startswith("-")):
         return first, _command_parser(first).parse(arguments[1:])
-    if first.isalpha() and not Path(first).exists() and not set(arguments) & set(LEVELS):
+    if first.isalpha() and not Path(first).exists() and not (len(arguments) > 2 and arguments[2].isalpha()):
         raise InputError(f"'{first}' is neither a command nor an input. {suggest(first, _COMMANDS)}")
     parsed = _app_parser().parse(arguments or [first])
     if parsed.level not in LEVELS:

@@ -27,8 +27,15 @@ Spec = TypeVar("Spec", bound="type[InputSpec]")
 Results = Mapping[str, LabeledArray | list[LabeledArray] | None]
 
 
+class _InputFile(nipype.File):
+    """Absolute, but with links left alone: behind one (as in DataLad) there is no sidecar and no BIDS name."""
+
+    def validate(self, owner: Any, name: str, value: Any, return_pathlike: bool = False) -> str:
+        return str(Path(super().validate(owner, name, value)).absolute())
+
+
 def input_file(desc: str = "", *, mandatory: bool = False) -> Any:
-    return nipype.File(exists=True, resolve=True, desc=desc, **({"mandatory": True} if mandatory else {}))
+    return _InputFile(exists=True, desc=desc, **({"mandatory": True} if mandatory else {}))
 
 
 def input_files(desc: str) -> Any:

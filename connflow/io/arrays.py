@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from connflow.errors import Excluded, InputError
 from connflow.io.covariates import read_covariates
 from connflow.io.files import beside, json_bytes, read_sidecar, read_text, reading, write_bytes
 from connflow.io.signals import read_signals
-from connflow.io.tables import key_of, plain_text, read_table, text_row
+from connflow.io.tables import plain_text, read_table, text_row
 from connflow.labeled import RUN_COLUMNS, LabeledArray
 
 #: Raise this when the layout of a saved result changes, and keep every older one readable.
@@ -142,8 +143,8 @@ def _load_tsv(path: Path, sidecar: dict[str, Any]) -> LabeledArray:
 
 
 def _load_foreign(path: Path) -> LabeledArray:
-    start = "" if path.suffix == ".npy" else key_of(read_text(path)[:2000])
-    if "participant_id" in start:
+    start = "" if path.suffix == ".npy" else read_text(path)[:2000].casefold()
+    if re.search(r"participant[ _-]id", start):
         table = read_covariates(path)
         keys = [column for column in RUN_COLUMNS.values() if column in table]
         features = table.drop(columns=keys)
@@ -151,7 +152,7 @@ def _load_foreign(path: Path) -> LabeledArray:
             raise InputError(f"{path}: column '{text[0]}' holds text; a feature table has only numbers.")
         labels = {"run": pd.MultiIndex.from_frame(table[keys]), "feature": features.columns}
         return LabeledArray(features.to_numpy(float), ("run", "feature"), labels)
-    if start.startswith("node") and not start[4:].lstrip("_")[:1].isdigit():
+    if re.match(r'\s*"?node"?\s*[\t,;]', start):
         return _load_matrix(path)
     return read_signals(path)
 

@@ -25,6 +25,7 @@ def key_columns(table: Table) -> dict[str, str]:
 
 def row_entities(table: Table) -> list[dict[str, str]]:
     problems, columns, rows = Problems(), key_columns(table), []
+    spellings: dict[str, str] = {}
     for row, line in enumerate(table.lines):
         with problems.collect(f"{table.path}, line {line}: "):
             cells = {key: table.columns[name][row] for key, name in columns.items()}
@@ -32,6 +33,9 @@ def row_entities(table: Table) -> list[dict[str, str]]:
                 raise InputError("the participant_id is empty; fill it in or delete the row.")
             given = {key: cell for key, cell in cells.items() if key == "sub" or not is_missing(cell)}
             rows.append({key: entity_label(key, cell) for key, cell in given.items()})
+            spelt = cells["sub"].casefold().removeprefix("sub-")
+            if (other := spellings.setdefault(rows[-1]["sub"], spelt)) != spelt:
+                raise InputError(f"'{spelt}' and '{other}' would both be sub-{rows[-1]['sub']}; rename one.")
     problems.raise_errors()
     return rows
 

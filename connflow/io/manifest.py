@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from connflow.errors import InputError, Problems, listing, suggest
+from connflow.errors import InputError, Problems, listing
 from connflow.io.bids import Run, entities_of
 from connflow.io.covariates import ID_COLUMNS, covariates_of, key_columns, row_entities
 from connflow.io.tables import Table, is_missing, key_of, read_table
@@ -25,11 +25,12 @@ def read_manifest(path: Path, problems: Problems) -> tuple[list[Run], pd.DataFra
     names = {key: name for key in _KNOWN if (name := table.find(key, key.replace("_", "")))}
     others = [name for name in table.columns if name not in (*names.values(), *key_columns(table).values())]
     local = Problems()
-    for key in _KNOWN:
-        close = get_close_matches(key, [key_of(name) for name in others], n=1, cutoff=0.85)
+    for name in others:
         # Taking a misspelt 'confounds' for a covariate would skip denoising without a word.
-        if key not in names and close:
-            local.error(f"{path}: unknown column '{close[0]}'. {suggest(close[0], [key])} Rename it.")
+        paths = any(cell.endswith((".tsv", ".csv", ".txt", ".nii", ".gz")) for cell in table.columns[name])
+        absent = [key for key in (("confounds", "mask") if paths else _NUMBERS) if key not in names]
+        if close := get_close_matches(key_of(name), absent, n=1, cutoff=0.55 if paths else 0.85):
+            local.error(f"{path}: unknown column '{name}'. Did you mean '{close[0]}'? If not, remove it.")
     if "bold" not in names and "timeseries" not in names:
         local.error(f"{path} needs a 'bold' or 'timeseries' column of paths; it has {listing(table.columns)}.")
     if "repetition_time" not in names:

@@ -1,5 +1,6 @@
 """Regional signals that another pipeline made."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from connflow.io.regions import MAX_REGIONS, region_metadata, unique_names
 from connflow.io.tables import is_number, key_of, parse_numbers, plain_text, read_number_table
 from connflow.labeled import Array, LabeledArray, numbered
 
-_CLOCK_COLUMNS = {"", "unnamed:_0", "index", "time", "t", "volume", "frame", "tr", "timepoint", "scan"}
+_CLOCK_COLUMNS = {"", "unnamed:_0", "index", "time", "t", "volume", "vol", "frame", "tr", "timepoint", "scan"}
 
 
 def read_signals(path: Path, regions: pd.DataFrame | None = None, n_volumes: int | None = None) -> LabeledArray:
@@ -68,9 +69,12 @@ def _read_text(path: Path) -> tuple[Array, list[str] | None]:
     names = header or list(numbered(len(rows[0])))
     if not any(is_number(row[0]) for row in rows):
         values = parse_numbers(path, [row[1:] for row in rows], lines, names[1:])
-        if header and key_of(header[0]) in _CLOCK_COLUMNS - {"", "unnamed:_0", "index"}:
-            return values, header[1:]
-        return values.T, [plain_text(row[0]) for row in rows]
+        row_names = [plain_text(row[0]) for row in rows]
+        return (
+            (values.T, row_names)
+            if _rows_are_regions(path, header, row_names)
+            else (values, names[1:] if header else None)
+        )
     values = parse_numbers(path, rows, lines, names)
     steps = np.diff(values[:, 0])
     ticks = len(steps) > 2 and steps[0] > 0 and np.allclose(steps, steps[0], rtol=1e-2, atol=0)
@@ -90,3 +94,20 @@ def _is_numbered_header(rows: list[list[str]]) -> bool:
         return True
     others = [cell.strip().lstrip("-") for row in rows[1:4] for cell in row[1:]]
     return 2 * sum(cell.isdecimal() for cell in others) < len(others)
+
+
+def _rows_are_regions(path: Path, header: list[str] | None, row_names: list[str]) -> bool:
+    """For a table whose rows have names: those of regions, or labels of volumes such as t1, t2?"""
+
+    def stems(labels: list[str]) -> set[str]:
+        return {re.sub(r"[\d.,_]+$", "", key_of(label)) for label in labels}
+
+    clock = _CLOCK_COLUMNS - {"", "unnamed:_0", "index"}
+    if stems(row_names) <= clock or (header and key_of(header[0]) in clock):
+        return False
+    if header is None or stems(header[1:]) <= clock | {"", "v", "x"}:
+        return True
+    raise InputError(
+        f"{path} has names for its rows ({row_names[0]}) and for its columns ({header[1]}), so it is unclear which "
+        "are regions; save it with time down the rows and no row names."
+    )

@@ -180,8 +180,10 @@ def read_number_table(path: Path) -> NumberTable:
     def is_data(row: list[str]) -> bool:
         cells = row[1:] or row
         titled = not is_number(row[0]) and all(map(is_missing, cells))
-        numbers = sum(map(is_number, cells))
-        return len(row) == width and not row[0].startswith("#") and not titled and 2 * numbers > len(cells)
+        numbers = [cell for cell in cells if is_number(cell)]
+        # One decimal is enough: a first row with a typo in it must not pass for the header.
+        numeric = 2 * len(numbers) > len(cells) or any(re.search(r"\d[.,]\d", cell) for cell in numbers)
+        return len(row) == width and not row[0].startswith("#") and not titled and numeric
 
     start = next((at for at, (_, row) in enumerate(rows[:_TITLE_LINES]) if is_data(row)), None)
     if start is None:

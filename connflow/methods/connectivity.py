@@ -1,7 +1,7 @@
 """Connectivity matrices: second-order statistics of regional signals."""
 
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -38,13 +38,20 @@ def _shrink(sample: Array, error: float, distance: float) -> tuple[Array, dict[s
     return (1 - shrinkage) * sample + shrinkage * np.eye(len(sample)), {"Shrinkage": shrinkage}
 
 
-#: Each takes z-scores, and gives a correlation matrix and what the sidecar should say of the fit.
-ESTIMATORS: dict[str, Callable[[Array], tuple[Array, dict[str, Any]]]] = {
-    "empirical": empirical,
-    "ledoit_wolf": ledoit_wolf,
-    "oas": oas,
+class Estimator(NamedTuple):
+    fit: Callable[[Array], tuple[Array, dict[str, Any]]]
+    """From z-scores to a correlation matrix, and what the sidecar should say of the fit."""
+    label: str
+    prose: str
+
+
+ESTIMATORS = {
+    "empirical": Estimator(empirical, "", "without shrinkage"),
+    "ledoit_wolf": Estimator(
+        ledoit_wolf, "Ledoit-Wolf ", "with Ledoit-Wolf shrinkage of the standardised signals [@ledoit2004]"
+    ),
+    "oas": Estimator(oas, "OAS ", "with oracle approximating shrinkage of the standardised signals [@chen2010]"),
 }
-_ESTIMATOR_WORDS = {"empirical": "", "ledoit_wolf": "Ledoit-Wolf ", "oas": "OAS "}
 
 
 class Connectivity(Method):
@@ -69,7 +76,7 @@ class Connectivity(Method):
 
     @property
     def measure(self) -> str:
-        words = _ESTIMATOR_WORDS[self.chosen_estimator] + self.kind.replace("_", " ")
+        words = ESTIMATORS[self.chosen_estimator].label + self.kind.replace("_", " ")
         return "Pearson correlation" if words == "correlation" else words
 
     def compute(self, timeseries: Any) -> LabeledArray:
@@ -77,7 +84,7 @@ class Connectivity(Method):
         self.check_parameters()
         signals = as_labeled(timeseries, ("volume", "region"))
         scores, spread, usable = standardise(signals.values)
-        matrix, details = ESTIMATORS[self.chosen_estimator](scores)
+        matrix, details = ESTIMATORS[self.chosen_estimator].fit(scores)
         if self.inverts:
             degrees = None if details else signals.metadata.get("DegreesOfFreedom")
             matrix, spread = _invert(matrix, len(scores), degrees), 1 / spread

@@ -258,7 +258,7 @@ class Denoising(Method):
         degrees = denoiser.degrees_of_freedom(earlier_band)
         # Signals that were cleaned elsewhere have lost an unknown share, so this is only an upper bound.
         known = confounds is not None or "Coverage" in signals.metadata or any(earlier_band + denoiser.band)
-        reason = self._exclusion(denoiser, degrees)
+        reason = self.exclusion(denoiser, degrees)
         values = np.full(signals.values.shape, np.nan) if reason else denoiser.apply(signals.values)
         absent = np.isfinite(values).sum(axis=0) == 0
         if not reason and np.sum(~absent) < 2:
@@ -290,7 +290,8 @@ class Denoising(Method):
             metadata["Excluded"] = reason
         return LabeledArray(values, signals.axes, signals.labels, metadata), denoiser
 
-    def _exclusion(self, denoiser: Denoiser, degrees: float) -> str | None:
+    def exclusion(self, denoiser: Denoiser, degrees: float) -> str | None:
+        """Why a run with this denoising and these degrees of freedom is left out, or None."""
         n_kept = int(denoiser.kept.sum())
         seconds = n_kept * denoiser.repetition_time
         if seconds < self.min_time:

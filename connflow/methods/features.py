@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from connflow.errors import InputError, listing
-from connflow.labeled import Array, LabeledArray, numbered
+from connflow.labeled import RUN_COLUMNS, Array, LabeledArray, numbered
 
 _MUST_AGREE = {
     "AtlasChecksum": "editions of the atlas",
@@ -142,10 +142,22 @@ def join_covariates(features: LabeledArray, covariates: pd.DataFrame) -> pd.Data
     keys = [column for column in runs if column in covariates]
     if "participant_id" not in keys:
         raise InputError("The covariates need a participant_id column to be matched with the features.")
-    if (repeated := covariates.duplicated(keys)).any():
+    finer = [column for column in RUN_COLUMNS.values() if column in covariates and column not in keys]
+    if (repeated := covariates.duplicated(keys + finer)).any():
         who = listing(covariates["participant_id"][repeated].unique())
         raise InputError(f"The covariates have several rows for one run of {who}; keep one each.")
+    if finer:
+        covariates = merge_rows(covariates.drop(columns=finer), keys)
     return runs.merge(covariates.astype(dict.fromkeys(keys, str)), how="left", on=keys)
+
+
+def merge_rows(covariates: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    """For a result that spans several runs: numbers are averaged, and text is missing unless the runs agree."""
+    numbers = [column for column in covariates.select_dtypes("number") if column not in keys]
+    grouped = covariates.groupby(keys)
+    merged = grouped.first().where(grouped.nunique() == 1)
+    merged[numbers] = grouped[numbers].mean()
+    return merged.reset_index()
 
 
 def collapse_runs(runs: pd.DataFrame, columns: Sequence[str]) -> tuple[pd.DataFrame, Array]:

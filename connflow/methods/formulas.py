@@ -54,7 +54,8 @@ def factor_columns(factor: Any) -> list[str]:
         f"and the functions {', '.join(FUNCTIONS)}."
     )
     try:
-        tree = ast.parse(re.sub(r"`[^`]*`", lambda _: f"quoted_{next(numbers)}_", factor.expr), mode="eval")
+        bare = re.sub(r"`[^`]*`", lambda _: f"quoted_{next(numbers)}_", factor.expr)
+        tree = ast.parse(re.sub(r"(?<![\w.])np\.(?=(log|log2|log10|exp|sqrt)\()", "", bare), mode="eval")
     except (SyntaxError, RecursionError):
         raise refusal from None
     aliases = {f"quoted_{number}_": name for number, name in enumerate(quoted)}

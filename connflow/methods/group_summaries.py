@@ -83,7 +83,7 @@ class QCFC(Method):
 
         self.check_parameters()
         runs = join_covariates(features, covariates)
-        if self.motion not in runs or not pd.api.types.is_numeric_dtype(runs[self.motion]):
+        if self.motion not in runs.select_dtypes("number").dropna(axis=1, how="all"):
             raise Excluded(f"QC-FC needs {self.motion}, from confounds tables or as a covariate.")
         people, rows = collapse_runs(runs, [self.motion])
         motion = people[self.motion].to_numpy(float)

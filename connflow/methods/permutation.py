@@ -86,9 +86,10 @@ class FeatureSet:
         weights = np.square(hypothesis.tested).sum(axis=1) * (slack > 1e-8) / np.maximum(slack, 1e-8)
         self._basis, self._weights = basis.astype(np.float32), weights.astype(np.float32)
         # Refitting the nuisance columns to a draw lowers its residual sum of squares by chance. That share is
-        # capped at its 99.99th percentile, which makes the bound below exact; the observed data never meet it.
+        # capped at what one draw in a million exceeds, which gives `raise_maxima` its bound. In the observed
+        # data the share is zero.
         n_nuisance = hypothesis.nuisance.shape[1]
-        self._floor = float(special.betaincinv(self._degrees / 2, n_nuisance / 2, 1e-4)) if n_nuisance else 1.0
+        self._floor = float(special.betaincinv(self._degrees / 2, n_nuisance / 2, 1e-6)) if n_nuisance else 1.0
 
     def observed(self) -> Array:
         features = np.arange(len(self._residuals))

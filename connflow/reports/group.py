@@ -24,6 +24,7 @@ def mean_panels(record: Record, root: Path) -> list[Panel]:
     first = next(filter(None, groupings), [])
     wanted = ([], first) if groupings.count(first) <= _MOST_MEANS * groupings.count([]) else ([],)
     means = [mean for mean, grouping in zip(means, groupings, strict=True) if grouping in wanted]
+    means.sort(key=lambda mean: not mean.metadata["Group"].keys() - {"task"})  # groups first, side by side
     limit = colour_limit(*(mean.values for mean in means))
     return [
         matrix_panel(

@@ -10,6 +10,7 @@ from connflow.errors import InputError, Problems, listing
 from connflow.io.bids import loosely, table_row
 from connflow.io.covariates import read_covariates
 from connflow.labeled import RUN_COLUMNS
+from connflow.methods.denoising import QUALITY_MEASURES
 from connflow.methods.features import UsesCovariates
 from connflow.methods.formulas import find_columns, match_name
 from connflow.methods.group_summaries import MAX_LEVELS, GroupMean
@@ -71,19 +72,19 @@ def _respelt(labels: pd.Series, known: Iterable[str]) -> pd.Series:
     return labels.map(respell)
 
 
+def quality_table(measures: Mapping[str, Mapping[str, Any]], runs: pd.Index) -> pd.DataFrame:
+    """Runs x quality measures, from each run's measures by name; NaN where there are none."""
+    rows = [measures.get(name, {}) for name in runs]
+    return pd.DataFrame(rows, runs, list(QUALITY_MEASURES), dtype=float)
+
+
 def with_quality(covariates: pd.DataFrame, measures: Mapping[str, Mapping[str, Any]]) -> pd.DataFrame:
-    """Add quality measures, by run name. The user's column of the same name fills in where there is none."""
-    measured = pd.DataFrame.from_dict(
-        {name: dict(row) for name, row in measures.items() if row}, orient="index", dtype=float
-    )
+    """Add the quality measures, under their own spelling. A column that the user supplied is never replaced."""
     table = covariates.copy()
-    for name, values in measured.reindex(table.index).items():
+    for name, values in quality_table(measures, table.index).items():
         own = match_name(name, table.columns)
-        given = table.pop(own) if own else None
-        numeric = given is not None and pd.api.types.is_numeric_dtype(given)
-        table[name] = (
-            values.fillna(given) if numeric else given if given is not None and values.isna().all() else values
-        )
+        given = table.pop(own) if own else values
+        table[name] = given if given.notna().any() else values
     return table
 
 

@@ -158,6 +158,8 @@ class StageGraphs:
         if need.as_table:
             self._links[task.owner].append((self._features(sources, paths), workflow, [("outputnode.features", port)]))
             _feed(workflow, covariates=self.covariates[task.variant])
+            for node in workflow._get_all_nodes():
+                node._mem_gb = _table_gb(paths)
         else:
             finer = LEVELS.index(sources[0].step.level) < LEVELS.index(task.step.level)
             _feed(workflow, **{need.field: paths if finer else paths[0]})
@@ -169,8 +171,7 @@ class StageGraphs:
         which = hashlib.sha256(" ".join(path.rpartition("/")[2] for path in paths).encode()).hexdigest()[:8]
         name = node_name(f"{first.variant.name}_{first.step.name}_features-{which}")
         if name not in self._shared:
-            mem_gb = 0.25 + Path(paths[0]).stat().st_size * len(paths) / 2**30
-            self._shared[name] = init_features_wf(mem_gb=mem_gb, name=name)
+            self._shared[name] = init_features_wf(mem_gb=_table_gb(paths), name=name)
             _feed(self._shared[name], results=paths, runs=[table_row(source.entities) for source in sources])
         return self._shared[name]
 
@@ -192,6 +193,11 @@ class StageGraphs:
         )
         self.sinks[task] = Step(sink, name=node_name(f"{task.name}_sink"), run_without_submitting=True)
         self._links[task.owner].append((workflow, self.sinks[task], list(zip(outputs, SLOTS, strict=False))))
+
+
+def _table_gb(paths: list[str]) -> float:
+    """A matrix as text is five times its triangle in memory, and a test holds about seven copies of the table."""
+    return 0.25 + 1.4 * Path(paths[0]).stat().st_size * len(paths) / 2**30
 
 
 def _feed(workflow: Any, **values: Any) -> None:

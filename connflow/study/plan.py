@@ -13,9 +13,10 @@ from connflow.io.atlases import Atlas
 from connflow.io.named_atlases import known_name
 from connflow.io.records import read_record
 from connflow.io.regions import read_regions
+from connflow.labeled import RUN_COLUMNS
 from connflow.methods.denoising import QUALITY_MEASURES, Denoising
-from connflow.methods.features import UsesCovariates
-from connflow.methods.formulas import find_columns
+from connflow.methods.features import UsesCovariates, merge_rows
+from connflow.methods.formulas import find_columns, match_name
 from connflow.methods.strategies import strategy_label
 from connflow.study.covariates import grouping_columns, run_covariates, with_quality
 from connflow.study.inputs import Dataset, atlas_entries, find_dataset, own_atlas, resolve_atlases
@@ -26,6 +27,7 @@ from connflow.study.steps import REGIONS, TIMESERIES, StudyStep, resolve_steps, 
 from connflow.study.tasks import Task, Variant
 
 Command = Literal["participant", "group", "all"]
+_MEASURED_LATE = ("mean_coverage", "n_missing_regions", "degrees_of_freedom", "n_regressors")
 
 
 @dataclass
@@ -195,26 +197,31 @@ def _adopt_published(plan: Plan, output: Path, problems: Problems) -> None:
 
 def _check_steps(plan: Plan, command: Command, problems: Problems) -> None:
     runs = [run for run in plan.dataset.runs if run.name not in plan.runs or plan.runs[run.name].strategies]
-    table = with_quality(plan.covariates, {name: run.quality for name, run in plan.runs.items()})
     # Measures that are not known yet get stand-ins, so that the rest of a model can be checked now.
-    unknown = (
-        ("mean_coverage", "n_missing_regions", "degrees_of_freedom", "n_regressors") if plan.runs else QUALITY_MEASURES
-    )
-    rng = np.random.default_rng(0)
-    table = table.assign(**{name: rng.random(len(table)) + 1 for name in unknown})
+    unknown, rng = _MEASURED_LATE if plan.runs else QUALITY_MEASURES, np.random.default_rng(0)
+    measures = {
+        run.name: (plan.runs[run.name].quality if plan.runs else {}) | {name: 1 + rng.random() for name in unknown}
+        for run in runs
+    }
+    table = with_quality(plan.covariates, measures)
+    if any(run.quality.get("mean_fd") for run in plan.runs.values()) and match_name("mean_fd", plan.covariates):
+        problems.note("Your own mean_fd column is the covariate; the quality tables show the one measured here.")
     for step in plan.steps:
         with problems.collect(f"analysis.{step.name}: "):
-            chosen = [run.name for run in runs if step.accepts(run.entities)]
             if command != "participant" and not any(step.accepts(run.entities) for run in plan.dataset.runs):
                 kinds = sorted({run.name.partition("_")[2] or run.name for run in plan.dataset.runs})
                 raise InputError(f"select matches no run; there are {listing(kinds)}.")
-            if not isinstance(method := step.method, UsesCovariates) or not chosen:
+            chosen = table.loc[[run.name for run in runs if step.accepts(run.entities)]].reset_index(drop=True)
+            if not isinstance(method := step.method, UsesCovariates) or chosen.empty:
                 continue
             if command == "participant":
                 find_columns(method.covariate_names(), table)  # one job of many sees too few people for more
-            else:
-                for note in method.check_covariates(table.loc[chosen].reset_index(drop=True)):
-                    problems.note(f"{step.name}: {note}")
+                continue
+            if step.sources[0][1].level == "participant":
+                finer = chosen.filter(list(RUN_COLUMNS.values())[1:])
+                chosen = merge_rows(chosen.drop(columns=finer.columns), ["participant_id"])
+            for note in method.check_covariates(chosen):
+                problems.note(f"{step.name}: {note}")
 
 
 def _condensed(failures: list[str], limit: int = 30) -> list[str]:

@@ -32,6 +32,8 @@ class RunPlan:
     strategies: dict[str, Denoising] = field(default_factory=dict)
     """With every "auto" that the run's files decide made explicit."""
     failures: dict[str, str] = field(default_factory=dict)
+    exclusions: dict[str, str] = field(default_factory=dict)
+    """Those that can be foreseen; components from the image may add to them."""
     compcor: CompCor | None = None
     """Set if CompCor is computed from the image."""
     mem_gb: float = _PROCESS_GB
@@ -88,6 +90,8 @@ def _plan_run(
         except InputError as error:
             plan.failures[strategy.name] = " ".join(error.problems)
             continue
+        if reason := strategy.exclusion(denoiser, denoiser.degrees_of_freedom(run.band)):
+            plan.exclusions[strategy.name] = reason
         plan.quality = quality_measures(denoiser, motion, None)
         plan.strategies[strategy.name] = strategy.replace(
             dummy_scans=strategy.dummy_scans if confounds else denoiser.n_dropped,

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from connflow.io.records import Record
 from connflow.io.tables import write_table
 from connflow.methods.denoising import QUALITY_MEASURES
 from connflow.methods.group_summaries import level_names
-from connflow.study.covariates import run_keys, with_quality
+from connflow.study.covariates import quality_table, run_keys, with_quality
 from connflow.study.ledger import Ledger
 from connflow.study.plan import Plan
 from connflow.study.steps import REGIONS, TIMESERIES
@@ -20,11 +21,13 @@ from connflow.study.tasks import Task, Variant
 _SUMMARISED = ("mean_fd", "degrees_of_freedom", "seconds_kept", "mean_coverage")
 
 
+def _measures(ledger: Ledger, variant: Variant) -> dict[str, dict[str, Any]]:
+    return {task.unit: ledger.records[task].facts.get("Quality", {}) for task in ledger.of(TIMESERIES, variant)}
+
+
 def covariates_for(plan: Plan, ledger: Ledger, variant: Variant) -> pd.DataFrame:
     """A row per run, with the quality measures of this variant."""
-    blank = dict.fromkeys(QUALITY_MEASURES)
-    measures = {task.unit: ledger.records[task].facts.get("Quality", blank) for task in ledger.of(TIMESERIES, variant)}
-    return with_quality(plan.covariates, measures)
+    return with_quality(plan.covariates, _measures(ledger, variant))
 
 
 def run_outcomes(ledger: Ledger, variant: Variant) -> dict[str, Record]:
@@ -57,8 +60,8 @@ def write_quality_tables(plan: Plan, ledger: Ledger, variant: Variant, notes: li
     runs["reason"] = [reason_of(outcomes[name]) for name in runs.index]
     groups = [column for column in plan.groups if column not in (*runs, *QUALITY_MEASURES)]
     runs[groups] = covariates[groups].apply(level_names)
-    for name in QUALITY_MEASURES:
-        values = pd.to_numeric(covariates[name], errors="coerce")
+    for name, measured in quality_table(_measures(ledger, variant), runs.index).items():
+        values = measured.fillna(pd.to_numeric(covariates[name], errors="coerce"))
         runs[name] = values.round().astype("Int64") if name.startswith("n_") else values
     path = folder / f"{variant.name}_runs.tsv"
     write_table(path, runs)

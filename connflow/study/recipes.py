@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from connflow.io.bids import Run
-from connflow.io.files import fingerprint
+from connflow.io.files import fingerprint, json_bytes
 from connflow.io.records import Record
 from connflow.methods.denoising import Denoising
 from connflow.parameters import Method
@@ -42,7 +42,7 @@ def why_stale(record: Record | None, expected: Mapping[str, Any], root: Path) ->
     again = "run the participant level again"
     if record is None:
         return "There is no result; run the participant level with the same study file and options."
-    for key, value in expected.items():
+    for key, value in json.loads(json_bytes(expected)).items():
         if (used := record.recipe.get(key)) == value:
             continue
         if key.startswith("file"):

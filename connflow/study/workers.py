@@ -29,7 +29,7 @@ def lasting_imports() -> Iterator[None]:
 
 
 def _context() -> Any:
-    # A plain fork would deadlock in OpenMP, and would hand every worker the same random numbers.
+    # A plain fork would deadlock once the controller has used OpenMP.
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(_PRELOAD)
     return context
@@ -63,6 +63,9 @@ def _serve(connection: Connection) -> None:
             parent.join()
             os._exit(1)
 
+    from numpy import random
+
+    random.seed()  # noqa: NPY002 (each fork starts with the same global generator)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the controller ends its workers itself
     threading.Thread(target=leave_with_parent, daemon=True).start()
     try:

@@ -3,14 +3,8 @@
 from typing import Any
 
 from connflow.interfaces.connectivity import EstimateConnectivity
-from connflow.methods.connectivity import Connectivity
+from connflow.methods.connectivity import ESTIMATORS, Connectivity
 from connflow.workflows.engine import Step, wrap
-
-_SHRINKAGE = {
-    "empirical": "without shrinkage",
-    "ledoit_wolf": "with Ledoit-Wolf shrinkage of the standardised signals [@ledoit2004]",
-    "oas": "with oracle approximating shrinkage of the standardised signals [@chen2010]",
-}
 
 
 def init_connectivity_wf(method: Connectivity, *, name: str = "connectivity_wf") -> Any:
@@ -29,7 +23,7 @@ def init_connectivity_wf(method: Connectivity, *, name: str = "connectivity_wf")
     kind = "Pearson correlation" if method.measure == "Pearson correlation" else method.kind.replace("_", " ")
     prose = (
         f"Connectivity was estimated for each run as the {kind} of each pair of regions, "
-        f"{_SHRINKAGE[method.chosen_estimator]}."
+        f"{ESTIMATORS[method.chosen_estimator].prose}."
     )
     estimate = Step(EstimateConnectivity(**method.settings()), name="estimate")
     return wrap(name, estimate, ["timeseries"], ["matrix"], prose)
