@@ -65,26 +65,26 @@ def launch(folder, *command):
     return time.perf_counter() - start
 
 
-def measure(data, repeats, *call):
-    """The median seconds, the highest peak memory, and the result."""
+def measure(data, *call):
+    """Seconds, peak megabytes, and the result."""
     with tempfile.TemporaryDirectory(dir=data) as folder:
-        timings = []
-        for _ in range(repeats):
-            launch(folder, "-m", "benchmarks", "--data", data, "--child", *call)
-            timings.append(json.loads(Path(folder, "timing.json").read_text()))
-        seconds, megabytes = zip(*timings, strict=True)
-        return np.median(seconds), max(megabytes), np.load(Path(folder, "result.npy"))
+        launch(folder, "-m", "benchmarks", "--data", data, "--child", *call)
+        return *json.loads(Path(folder, "timing.json").read_text()), np.load(Path(folder, "result.npy"))
 
 
 def row(*cells):
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 
 
-def compare(data, repeats, case, floor):
+def compare(data, repeats, case):
+    """The contenders take turns, so that a slow spell of the machine falls on all alike. The best time counts."""
     title, kind, peer, arguments, target = CASES[case]
-    ours, memory, result = measure(data, repeats, f"connflow_{kind}", *arguments)
-    theirs, peer_memory, expected = measure(data, repeats, f"{peer}_{kind}", *arguments)
-    inflation = f"{ours / floor:.2f}" if kind in ("matrices", "compcor") else ""
+    calls = [(f"connflow_{kind}", *arguments), (f"{peer}_{kind}", *arguments)]
+    calls += [("inflate",)] * (kind in ("matrices", "compcor"))
+    rounds = [[measure(data, *call) for call in calls] for _ in range(repeats)]
+    ours, theirs, *floor = np.min([[seconds for seconds, _, _ in turns] for turns in rounds], axis=0)
+    (_, memory, result), (_, peer_memory, expected), *_ = rounds[-1]
+    inflation = f"{ours / floor[0]:.2f} (of {floor[0]:.2f} s)" if floor else ""
     ratio, difference = f"{theirs / ours:.1f} ({target})", f"{np.abs(result - expected).max():.0e}"
     memories = f"{memory:.0f} / {peer_memory:.0f}"
     row(title, f"{ours:.2f}", f"{peer} {theirs:.2f}", ratio, inflation, memories, difference)
@@ -124,14 +124,12 @@ def main():
     prepare(data)
     row("Task", "connflow (s)", "Peer (s)", "Ratio (goal)", "x inflating", "Peak MB, ours / peer", "Largest difference")
     row(*["---"] * 7)
-    floor = measure(data, options.repeats, "inflate")[0]
-    row("Inflating the file", f"{floor:.2f}", "", "", "1", "", "")
     for case in options.cases or everything:
         if case in CASES:
-            compare(data, options.repeats, case, floor)
+            compare(data, options.repeats, case)
         elif case == "long":
             for title, names in (("three atlases", THREE), ("64 dense maps", ["dense"])):
-                seconds, memory, _ = measure(data, 1, "connflow_long", *names)
+                seconds, memory, _ = measure(data, "connflow_long", *names)
                 row(f"1,200 volumes, {title} and both CompCors", f"{seconds:.1f}", "", "", "", f"{memory:.0f}", "")
         elif case == "command":
             whole_command(data)

@@ -153,6 +153,7 @@ def connflow_partial(data):
     from connflow.methods import Connectivity
 
     signals, method = _signals(), Connectivity(kind="partial_correlation")
+    method.check_parameters()
     return lambda: np.array([method.compute(run).values for run in signals])
 
 
