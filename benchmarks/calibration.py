@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.__main__ import row
 from connflow.methods import Connectivity, GroupGLM, feature_table
 
-STUDIES, DRAWS, EDGES = 2000, 199, 300
+STUDIES, DRAWS, ABIDE_DRAWS, EDGES = 2000, 199, 999, 300
 #: Group sizes, the first group's standard deviation, the kind of errors, and the effect planted in one edge.
 CASES = [
     ((30, 30), 1, "normal", 0),
@@ -49,7 +49,9 @@ def shuffled(manifest):
     table, formula = feature_table(matrices, people[["participant_id"]]), "diagnosis + age + sex + site + mean_fd"
     for study in range(STUDIES):
         people["diagnosis"] = people.groupby("site")["diagnosis"].transform(rng.permutation)
-        model = GroupGLM(formula=formula, contrast="diagnosis", blocks="site", n_permutations=DRAWS, random_state=study)
+        model = GroupGLM(
+            formula=formula, contrast="diagnosis", blocks="site", n_permutations=ABIDE_DRAWS, random_state=study
+        )
         hits += np.nanmin(model.compute(table, people)["p_fwe"]) <= 0.05
     return hits / STUDIES
 

@@ -1,5 +1,6 @@
 """The ``connflow`` command."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -16,6 +17,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     os.environ["NIPYPE_NO_ET"] = "1"
     # Work is spread over processes; idle BLAS threads in each would only cost time and memory.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names that the terminal's encoding lacks
     try:
         command, parsed = parse(sys.argv[1:] if arguments is None else arguments)
         if command in ("run", "demo") and getattr(parsed, "execution.plugin", None) != "Linear":

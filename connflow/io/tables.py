@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -15,10 +16,10 @@ from connflow.errors import InputError, listing
 from connflow.io.files import read_text, write_bytes
 from connflow.labeled import Array
 
-_MISSING = frozenset({"", "n/a", "na", "nan", "null", "#n/a", ".", "-", "<na>"})
+_MISSING = frozenset({"", "n/a", "na", "nan", "null", "#n/a", ".", "<na>"})
 _SEPARATORS = ("\t", ";", ",", "|")
 _DECIMAL_COMMA = re.compile(r"[+-]?\d*,\d+([eE][+-]?\d+)?")
-_MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[,.]\d{3}")
 # What a spreadsheet would run as a formula. It is written behind an apostrophe, and read back without.
 _FORMULA = re.compile(r"'*([=@]|[+-](?![\d.]*([eE][+-]?\d+)?$))")
 _TITLE_LINES = 50
@@ -73,23 +74,28 @@ class Table:
         return next((names[key] for key in keys if key in names), None)
 
     def numbers(self, column: str) -> Array:
-        cells = self.columns[column]
-        if self.is_ambiguous(column):
-            example = next(cell for cell in cells if "," in cell)
+        if example := self._ambiguous(column):
             raise InputError(
-                f"{self.path}: in column '{column}', the comma in '{example}' could mark decimals or "
-                "thousands; write decimals with a point."
+                f"{self.path}: in column '{column}', the mark in '{example}' could be for decimals or thousands; "
+                "write every number of the file with a decimal point and no thousands marks."
             )
-        return parse_numbers(self.path, [[cell] for cell in cells], self.lines, [column])[:, 0]
+        return parse_numbers(self.path, [[cell] for cell in self.columns[column]], self.lines, [column])[:, 0]
 
-    def is_ambiguous(self, column: str) -> bool:
-        with_comma = [cell for cell in self.columns[column] if "," in cell]
-        return bool(with_comma) and self.separator != ";" and all(map(_MAYBE_THOUSANDS.fullmatch, with_comma))
+    def _ambiguous(self, column: str) -> str | None:
+        """A cell such as 1,234, unless the rest of its column or of the file shows how to read it."""
+        mark = "." if self._has_decimal_commas else ","
+        marked = [cell for cell in self.columns[column] if mark in cell and not is_missing(cell)]
+        return marked[0] if marked and all(map(_MAYBE_THOUSANDS.fullmatch, marked)) else None
+
+    @cached_property
+    def _has_decimal_commas(self) -> bool:
+        cells = [cell for column in self.columns.values() for cell in column if _DECIMAL_COMMA.fullmatch(cell)]
+        return bool(cells) and (self.separator == ";" or not all(map(_MAYBE_THOUSANDS.fullmatch, cells)))
 
     def is_numeric(self, column: str) -> bool:
         # Python reads 1_2 as twelve; in a table it is a label.
         plain = all(is_number(cell) and "_" not in cell for cell in self.columns[column])
-        return plain and not self.is_ambiguous(column)
+        return plain and not self._ambiguous(column)
 
 
 def parse_numbers(path: Path, rows: list[list[str]], lines: Sequence[int], names: Sequence[str]) -> Array:
@@ -182,8 +188,9 @@ def read_number_table(path: Path) -> NumberTable:
         titled = not is_number(row[0]) and all(map(is_missing, cells))
         numbers = [cell for cell in cells if is_number(cell)]
         # One decimal is enough: a first row with a typo in it must not pass for the header.
-        numeric = 2 * len(numbers) > len(cells) or any(re.search(r"\d[.,]\d", cell) for cell in numbers)
-        return len(row) == width and not row[0].startswith("#") and not titled and numeric
+        decimals = any(re.search(r"\d[.,]\d", cell) for cell in numbers)
+        numeric = 2 * len(numbers) > len(cells) and not row[0].startswith("#")
+        return len(row) == width and not titled and (decimals or numeric)
 
     start = next((at for at, (_, row) in enumerate(rows[:_TITLE_LINES]) if is_data(row)), None)
     if start is None:
@@ -199,6 +206,12 @@ def read_number_table(path: Path) -> NumberTable:
     if len(above) == width - 1 > 1:
         above = ["", *above]  # R leaves no cell above its row names
     is_header = len(above) == width and 2 * sum(map(bool, above)) > width
+    earlier = rows[start - 2][1] if start > 1 else []
+    if is_header and len(earlier) == width > 1 and all(map(str.strip, earlier)) and not earlier[0].startswith("#"):
+        raise InputError(
+            f"{path}: lines {rows[start - 2][0]} and {rows[start - 1][0]} both look like a header; "
+            "keep one row of names, with only numbers under it."
+        )
     header = [name.lstrip("# ") for name in above] if is_header else None
     return NumberTable(header, [row for _, row in rows[start:]], [line for line, _ in rows[start:]])
 

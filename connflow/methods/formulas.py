@@ -2,6 +2,7 @@
 
 import ast
 import re
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -83,9 +84,13 @@ def formula_columns(text: str) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+def _spelling(text: Any) -> str:
+    return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", str(text)).casefold().rstrip(".,;"))
+
+
 def match_name(name: str, options: Iterable[Any]) -> Any | None:
-    """The option spelt like `name`, or failing that the only one that differs from it in case alone."""
-    alike = [option for option in options if str(option).casefold() == name.casefold()]
+    """The option spelt like `name`, or failing that the only one that differs from it in case or spacing alone."""
+    alike = [option for option in options if _spelling(option) == _spelling(name)]
     return name if name in alike else alike[0] if len(alike) == 1 else None
 
 
@@ -144,13 +149,14 @@ def _as_factor(column: str, values: pd.Series, declared: bool) -> pd.Series:
     levels = pd.Series(sorted(values.unique()))
     numeric = levels.str.fullmatch(r"[+-]?[\d.,]+")
     if not declared and numeric.sum() > max(2, len(levels) / 2):
-        odd = listing(levels[~numeric] if not numeric.all() else levels[levels.str.contains(",")], 3)
+        odd = listing(levels[~numeric] if not numeric.all() else levels[levels.str.contains("[,.]")], 3)
         raise InputError(
-            f"'{column}' looks like numbers but also holds {odd}. Write n/a for missing values and decimals "
-            f"with a point, or use C({column}) if it is a factor."
+            f"'{column}' looks like numbers but also holds {odd}. Write n/a for missing values, decimals with a point "
+            f"and no thousands marks, or use C({column}) if it is a factor."
         )
-    if (twins := levels.str.casefold().duplicated(keep=False)).any():
+    if (twins := levels.map(_spelling).duplicated(keep=False)).any():
         raise InputError(
-            f"'{column}' has levels that differ only in case ({listing(levels[twins])}); spell them alike."
+            f"'{column}' has levels that differ only in case or punctuation ({listing(levels[twins])}); "
+            "spell them alike."
         )
     return values.astype(pd.CategoricalDtype(levels))

@@ -1,5 +1,5 @@
 import json
-import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -105,9 +105,12 @@ def test_a_run_without_a_repetition_time_in_its_sidecar_stops(sidecar, message):
     assert message in found(root)[0].problems[0]
 
 
-def test_only_the_folders_of_the_participants_asked_for_are_listed(monkeypatch):
+def test_only_the_folders_of_the_participants_asked_for_are_listed():
     root = tree([*run_files("sub-1_task-a"), *run_files("sub-2_task-a")])
-    listed, scandir = [], os.scandir
-    monkeypatch.setattr(os, "scandir", lambda path: listed.append(str(path)) or scandir(path))
+    listed, watching = [], True
+    sys.addaudithook(
+        lambda event, path: watching and event in ("os.scandir", "os.listdir") and listed.append(str(path))
+    )
     find_runs(root, Selection({"sub": ["1"]}), [MNI], Problems())
-    assert any("sub-1" in path for path in listed) and all("sub-1" in path for path in listed)
+    watching = False  # an audit hook cannot be removed
+    assert listed and all("sub-1" in path for path in listed)

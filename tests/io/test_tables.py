@@ -87,6 +87,8 @@ def test_named_columns_are_matched_to_the_regions_table_by_name():
         (SIGNALS.replace("0.5\t-1.25\t2.5", "0.5\toops\t2.5"), "line 2: column 'right' holds 'oops'"),
         (SIGNALS.replace("\t4.75", ""), "line 4: 2 values where other rows have 3"),
         (SIGNALS.replace("\t-1.25", ""), "line 2: 2 values where other rows have 3"),
+        (SIGNALS.replace("0.5\t-1.25", "#DIV/0!\t-1.25"), "line 2: column 'left' holds '#DIV/0!'"),
+        (SIGNALS.replace("mid\n", "mid\nmV\tmV\tmV\n"), "lines 1 and 2 both look like a header"),
         (SIGNALS.replace("4.75", "inf"), "infinite"),
         ("", "no rows of numbers"),
     ],
@@ -108,8 +110,9 @@ def test_text_that_is_not_utf8_is_refused_with_advice(tmp_path):
         read_covariates(tmp_path / "people.csv")
 
 
-def test_a_comma_that_could_mark_thousands_is_not_guessed_at():
-    table = read_table(write("t.tsv", "name\tvolume\na\t1,234\nb\t2,500\n"), ["name"])
+@pytest.mark.parametrize("text", ["name\tvolume\na\t1,234\nb\t2,500\n", "name;volume;age\na;1.234;21,5\nb;980;30\n"])
+def test_a_mark_that_could_be_for_thousands_is_not_guessed_at(text):
+    table = read_table(write("t.tsv", text), ["name"])
     with pytest.raises(InputError, match="decimals or thousands"):
         table.numbers("volume")
 
