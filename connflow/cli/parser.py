@@ -61,9 +61,7 @@ class _Parser(argparse.ArgumentParser):
         super().__init__(allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **options)
 
     def error(self, message: str) -> NoReturn:
-        raise InputError(
-            f"{message[0].upper()}{message[1:]}{'.' * (message[-1] not in '.?')} See `{self.prog} --help`."
-        )
+        raise InputError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
 
     def parse(self, arguments: Sequence[str]) -> argparse.Namespace:
         known = list(self._option_string_actions)

@@ -1,6 +1,6 @@
 from .compcor import CompCor as CompCor
 from .connectivity import Connectivity as Connectivity
-from .denoising import Denoiser as Denoiser
+from .denoiser import Denoiser as Denoiser
 from .denoising import Denoising as Denoising
 from .extraction import Extraction as Extraction
 from .features import feature_table as feature_table

@@ -122,14 +122,19 @@ class CompCor(Method):
 
     def preview(self, n_volumes: int, tissues: list[str]) -> LabeledArray:
         """The columns that `compute` can be expected to give, filled with zeros, for checks in advance."""
-        masks = tissues + ["combined"] * (len(tissues) == 2) + ["temporal"] * self.temporal
+        masks, means = list(tissues), list(tissues)
+        if len(tissues) == 2:
+            masks.append("combined")
+        if self.temporal:
+            masks.append("temporal")
+            means.append("brain")
         components = {
             mask: [
                 f"{_PREFIXES[mask]}_comp_cor_{at:02d}" for at in range(100 if mask == "combined" else self.n_components)
             ]
             for mask in masks
         }
-        names = [_MEANS[name] for name in tissues + ["brain"] * self.temporal]
+        names = [_MEANS[name] for name in means]
         names += [name for group in components.values() for name in group]
         return _table(dict.fromkeys(names, np.zeros(n_volumes)), n_volumes, components)
 

@@ -1,7 +1,5 @@
 """Dropping, censoring, filtering and confound regression, in the order that keeps each from undoing another."""
 
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -10,92 +8,11 @@ from annotated_types import Ge, Le, MinLen
 from connflow.errors import Excluded, InputError, counted
 from connflow.labeled import Array, LabeledArray, as_labeled
 from connflow.methods.confounds import Confounds, drop_short_stretches, select_regressors
+from connflow.methods.denoiser import Band, Denoiser, quality_measures
 from connflow.methods.strategies import STRATEGIES, Strategy, strategy_name
 from connflow.parameters import Method, NonNegative
 
-Band = tuple[float | None, float | None]
 _FEW_DEGREES = 30
-
-
-@dataclass(frozen=True, eq=False)
-class Denoiser:
-    """One run's denoising, which applies to any volumes x columns block: regions or voxels."""
-
-    regressors: dict[str, Array]
-    kept: Array
-    """Per volume: neither dropped nor censored."""
-    n_dropped: int
-    repetition_time: float
-    band: Band
-    filter_order: int
-    detrend: bool
-    interpolation: str
-    compcor_source: str | None
-    notes: list[str]
-
-    @cached_property
-    def design(self) -> Array:
-        """Volumes x regressors, before any filtering."""
-        return np.array(list(self.regressors.values())).reshape(-1, len(self.kept)).T
-
-    @cached_property
-    def _basis(self) -> Array:
-        """Orthonormal columns that span the design on the kept volumes, once it is treated like the data."""
-        design = self._condition(self.design)
-        norms = np.linalg.norm(design, axis=0)
-        alive = norms > 1e-12 * np.linalg.norm(self.design[self.kept], axis=0)
-        vectors, values, _ = np.linalg.svd(design[:, alive] / norms[alive], full_matrices=False)
-        return vectors[:, values > 1e-9]
-
-    def degrees_of_freedom(self, earlier: Band = (None, None)) -> float:
-        """Kept volumes x 2 x TR x bandwidth, less what is regressed out. `earlier` is a filter applied before."""
-        if self.kept.sum() < 2:
-            return 0.0
-        high = max(self.band[0] or 0, earlier[0] or 0)
-        low = min(self.band[1] or np.inf, earlier[1] or np.inf, 0.5 / self.repetition_time)
-        # Behind a high-pass filter the mean is outside the band, and so is not paid for again.
-        rank = self._basis.shape[1] + self.detrend + (high == 0)
-        return round(max(float(self.kept.sum() * 2 * self.repetition_time * (low - high) - rank), 0.0), 6)
-
-    def apply(self, values: Array) -> Array:
-        """The residuals; NaN on volumes that are not kept, and in columns that are incomplete or constant."""
-        usable = np.flatnonzero(np.isfinite(values[self.kept]).all(axis=0))
-        residuals = self._condition(values[:, usable])
-        residuals -= self._basis @ (self._basis.T @ residuals)
-        # What is left of a constant column is rounding error, which would correlate like any signal.
-        size = np.abs(values[np.ix_(self.kept, usable)]).max(axis=0, initial=0)
-        varying = np.abs(residuals).max(axis=0, initial=0) > 1e-10 * size
-        denoised = np.full(values.shape, np.nan)
-        denoised[np.ix_(self.kept, usable[varying])] = residuals[:, varying]
-        return denoised
-
-    def _condition(self, values: Array) -> Array:
-        """The kept rows, detrended, filtered and centred. The other rows are never looked at."""
-        times = np.flatnonzero(self.kept)
-        values = values[times] - values[times].mean(axis=0)
-        if self.detrend:
-            ramp = (times - times.mean()) / np.linalg.norm(times - times.mean())
-            values -= np.outer(ramp, ramp @ values)
-        if any(self.band) and values.size:
-            values = self._filter(self._fill(times, values))[times - self.n_dropped]
-            values -= values.mean(axis=0)
-        return values
-
-    def _fill(self, times: Array, values: Array) -> Array:
-        """An unbroken series for the filter. Censored ends hold the nearest kept value."""
-        from scipy.interpolate import CubicSpline, make_interp_spline
-
-        curve = CubicSpline(times, values) if self.interpolation == "spline" else make_interp_spline(times, values, 1)
-        return curve(np.clip(np.arange(self.n_dropped, len(self.kept)), times[0], times[-1]))
-
-    def _filter(self, values: Array) -> Array:
-        from scipy.signal import butter, sosfiltfilt
-
-        high, low = self.band
-        kind, edges = ("bandpass", self.band) if high and low else ("highpass", high) if high else ("lowpass", low)
-        sections = butter(self.filter_order, edges, kind, fs=1 / self.repetition_time, output="sos")
-        short = len(values) <= 3 * (2 * len(sections) + 1)
-        return sosfiltfilt(sections, values, axis=0, padlen=len(values) - 1 if short else None)
 
 
 class Denoising(Method):
@@ -270,7 +187,9 @@ class Denoising(Method):
         quality = quality_measures(denoiser, motion, signals.metadata.get("Coverage"))
         quality["degrees_of_freedom"] = degrees if known else None
         quality["n_missing_regions"] = None if reason else int(absent.sum())
-        few = [f"Fewer than {_FEW_DEGREES} degrees of freedom are left."] * (degrees < _FEW_DEGREES)
+        notes = list(denoiser.notes)
+        if degrees < _FEW_DEGREES and not reason:
+            notes.append(f"Fewer than {_FEW_DEGREES} degrees of freedom are left.")
         metadata = signals.inherited() | {
             "RepetitionTime": repetition_time,
             "SamplingFrequency": 1 / repetition_time,
@@ -284,7 +203,7 @@ class Denoising(Method):
             "CensoredVolumes": (np.flatnonzero(~denoiser.kept)[denoiser.n_dropped :]).tolist(),
             "MissingRegions": [] if reason else list(signals.columns[absent]),
             "Quality": quality,
-            "Notes": denoiser.notes + ([] if reason else few),
+            "Notes": notes,
         }
         if reason:
             metadata["Excluded"] = reason
@@ -299,34 +218,9 @@ class Denoising(Method):
         if degrees >= self.min_degrees_of_freedom:
             return None
         high, low = denoiser.band
-        passband = f", filtered to {high or 0:g}-{low or 0.5 / denoiser.repetition_time:.3g} Hz" * any(denoiser.band)
+        passband = f", filtered to {high or 0:g}-{low or 0.5 / denoiser.repetition_time:.3g} Hz" if high or low else ""
         return (
             f"Only {degrees:.1f} degrees of freedom are left ({n_kept} of {len(denoiser.kept)} volumes kept"
             f"{passband}, less {counted(len(denoiser.regressors), 'regressor')}); "
             f"{self.min_degrees_of_freedom:g} are needed."
         )
-
-
-#: What is measured of every run. These are covariates too.
-QUALITY_MEASURES = (
-    "n_volumes", "n_dropped", "n_censored", "n_kept", "seconds_kept", "n_regressors", "degrees_of_freedom",
-    "mean_fd", "max_fd", "mean_coverage", "n_missing_regions",
-)  # fmt: skip
-
-
-def quality_measures(denoiser: Denoiser, motion: Array | None, coverage: list[float] | None) -> dict[str, Any]:
-    """The measures that are known before any signal is denoised. Motion is taken before censoring."""
-    n_volumes, n_kept = len(denoiser.kept), int(denoiser.kept.sum())
-    moves = np.empty(0) if motion is None else motion[denoiser.n_dropped :]
-    moves = moves[np.isfinite(moves)]
-    return dict.fromkeys(QUALITY_MEASURES) | {
-        "n_volumes": n_volumes,
-        "n_dropped": denoiser.n_dropped,
-        "n_censored": n_volumes - denoiser.n_dropped - n_kept,
-        "n_kept": n_kept,
-        "seconds_kept": round(n_kept * denoiser.repetition_time, 6),
-        "n_regressors": len(denoiser.regressors),
-        "mean_fd": float(moves.mean()) if len(moves) else None,
-        "max_fd": float(moves.max()) if len(moves) else None,
-        "mean_coverage": None if coverage is None else float(np.mean(coverage)),
-    }

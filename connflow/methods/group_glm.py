@@ -61,7 +61,8 @@ class GroupGLM(Method):
         parse_formula(self.formula)
 
     def covariate_names(self) -> list[str]:
-        return list(dict.fromkeys(formula_columns(self.formula) + [self.blocks] * bool(self.blocks)))  # type: ignore[list-item]
+        names = formula_columns(self.formula)
+        return [*names, self.blocks] if self.blocks and self.blocks not in names else names
 
     def check_covariates(self, runs: pd.DataFrame) -> list[str]:
         """Raise `InputError` unless these runs allow the test; give remarks on who would be left out."""
@@ -136,7 +137,8 @@ class GroupGLM(Method):
             )
         blocks = pd.factorize(people[self.blocks][complete])[0] if self.blocks else np.zeros(complete.sum(), int)
         if hypothesis.is_one_sample:
-            notes += ["A one-sample test flips each person's sign, so blocks play no part."] * bool(self.blocks)
+            if self.blocks:
+                notes.append("A one-sample test flips each person's sign, so blocks play no part.")
             return _Model(design, weights, contrast, hypothesis, None, rows, complete, notes)
         if not hypothesis.varies_within(blocks):
             raise InputError(
@@ -159,6 +161,7 @@ class GroupGLM(Method):
             )
         if untested := int(np.sum(~tested)):
             notes.append(f"{counted(untested, noun)} not tested: constant, or present in too few people.")
+        schemes = ["sign flips"] if model.blocks is None else ["sign flips", "permutations"]
         inherited = ("Regions", "Atlas", "Space", "AtlasChecksum", "Strategy", "RelationshipMeasure", "Directed")
         return {key: table.metadata[key] for key in inherited if key in table.metadata} | {
             "Summary": summary,
@@ -170,7 +173,7 @@ class GroupGLM(Method):
             "EffectScale": table.metadata.get("Scale", "linear")
             if model.hypothesis.rank == 1
             else "partial_eta_squared",
-            "Resampling": ["sign flips"] + ["permutations"] * (model.blocks is not None) if self.n_permutations else [],
+            "Resampling": schemes if self.n_permutations else [],
             "Participants": list(people.index),
             "Notes": notes,
         }

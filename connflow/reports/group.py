@@ -99,8 +99,8 @@ def test_panels(record: Record, root: Path) -> list[Panel]:
             matrix = to_matrix(values.to_numpy(float), table.index, directed=about.get("Directed", False))
             return LabeledArray(matrix.values, matrix.axes, matrix.labels, about)
 
-        dots = f"Dots above the diagonal are significant at {rule}." if significant.any() else ""
-        marked = as_matrix(pd.Series(significant)).values == 1
+        dots = f"Above the diagonal, only the edges that are significant at {rule}." if significant.any() else ""
+        marked = as_matrix(pd.Series(significant)).values == 1 if significant.any() else None
         panels.append(
             matrix_panel(
                 f"{statistic} of {about['Contrast']}", dots, as_matrix(table[statistic]), statistic, marked=marked

@@ -15,7 +15,7 @@ from connflow.reports.canvas import Frame, Panel, box, drawing, new_figure, roun
 #: Positions along an axis of regions, each with its label.
 Ticks = tuple[tuple[float, str], ...]
 _ALL_NAMES = 28
-_MOST_EDGES = 300
+_MOST_EDGES = 100
 DIVERGING = colormaps["RdBu_r"].with_extremes(bad="#bdbdbd")
 
 
@@ -83,11 +83,16 @@ def matrix_panel(
     limit: float | None = None,
     marked: Array | None = None,
 ) -> Panel:
-    """`marked` is a Boolean matrix of the entries to dot."""
+    """Given `marked`, a Boolean matrix, only its entries are shown above the diagonal."""
     regions = regions_of(matrix, matrix.columns)
     order, sizes = network_order(regions)
     values, limit = matrix.values[np.ix_(order, order)].astype(float), limit or colour_limit(matrix.values)
     np.fill_diagonal(values, np.nan)
+    rows = columns = np.empty(0, int)
+    if marked is not None:
+        marked = marked[np.ix_(order, order)]
+        rows, columns = np.nonzero(np.triu(marked))
+        values[np.triu(~marked & np.isfinite(values))] = 0
     ordering = "ordered by network" if sizes is not None else "in their given order, as no networks were given"
     panel = Panel(title, f"{caption} Regions are {ordering}; grey is n/a.".strip())
     with _matrix_frame(len(values), region_ticks(regions, _ALL_NAMES), limit, unit).filling(panel) as (axes,):
@@ -96,10 +101,8 @@ def matrix_panel(
             ends = sizes.cumsum().to_numpy()[:-1] - 0.5
             for lines in (axes.hlines, axes.vlines):
                 lines(ends, -0.5, len(values) - 0.5, colors="black", linewidths=0.5)
-        if marked is not None:
-            rows, columns = np.nonzero(np.triu(marked[np.ix_(order, order)]))
-            area = 24 if len(rows) < 100 or len(values) <= _ALL_NAMES else 4
-            axes.scatter(columns, rows, s=area, c="black", edgecolors="white", linewidths=area / 30)
+        if 0 < len(rows) <= _MOST_EDGES and len(values) > _ALL_NAMES:  # or a lone small square is missed
+            axes.scatter(columns, rows, s=36, facecolors="none", edgecolors="black", linewidths=0.6)
     return panel
 
 
@@ -130,7 +133,7 @@ def brain_panel(title: str, caption: str, matrix: LabeledArray, unit: str) -> Pa
             weights,
             centres[placed],
             node_color=np.where(degree > 0, "#222222", "#c4c4c4").tolist(),
-            node_size=4 + 18 * np.sqrt(degree),
+            node_size=4 + 10 * np.sqrt(degree),
             edge_cmap="RdBu_r",
             edge_vmin=-limit,
             edge_vmax=limit,

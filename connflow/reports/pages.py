@@ -57,11 +57,9 @@ def _panels(record: Record, root: Path) -> list[Panel]:
 
 
 def _variant_title(variant: dict[str, str]) -> str:
-    parts = (
-        f"atlas {variant['atlas']}" * bool(variant["atlas"]),
-        f"strategy {variant['desc']}" * bool(variant["desc"]),
+    return ", ".join(
+        f"{word} {variant[key]}" for key, word in (("atlas", "atlas"), ("desc", "strategy")) if variant[key]
     )
-    return ", ".join(filter(None, parts))
 
 
 @cache
@@ -107,7 +105,7 @@ def group_page(root: Path, quality: list[Path], records: list[Record], participa
         own = [record for record in records if record.variant == about["Variant"]]
         summaries = [record for record in own if record.about]
         variant = _variant_title(about["Variant"])
-        where = f" ({variant})" * (len(quality) > 1)
+        where = f" ({variant})" if len(quality) > 1 else ""
         checks = quality_panels(path, about["GroupedBy"], list(RUN_COLUMNS.values()))
         checks[1:1] = [Panel(caption=note) for note in about["Notes"]]
         checks += [panel for record in summaries if record.kind == "qc_fc" for panel in _panels(record, root)]

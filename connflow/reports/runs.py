@@ -29,7 +29,9 @@ _MEASURES = {
 
 def measures_panel(record: Record) -> Panel:
     quality, missing = record.facts["Quality"], record.facts.get("MissingRegions")
-    notes = record.facts.get("Notes", []) + [f"Missing regions: {', '.join(missing or [])}."] * bool(missing)
+    notes = list(record.facts.get("Notes", []))
+    if missing:
+        notes.append(f"Missing regions: {', '.join(missing)}.")
     return table_panel("", pd.DataFrame([{title: quality[name] for name, title in _MEASURES.items()}]), " ".join(notes))
 
 

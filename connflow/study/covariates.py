@@ -10,7 +10,7 @@ from connflow.errors import InputError, Problems, listing
 from connflow.io.bids import loosely, table_row
 from connflow.io.covariates import read_covariates
 from connflow.labeled import RUN_COLUMNS
-from connflow.methods.denoising import QUALITY_MEASURES
+from connflow.methods.denoiser import QUALITY_MEASURES
 from connflow.methods.features import UsesCovariates
 from connflow.methods.formulas import find_columns, match_name
 from connflow.methods.group_summaries import MAX_LEVELS, GroupMean

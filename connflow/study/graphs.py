@@ -103,7 +103,8 @@ class StageGraphs:
         parameters, prose = strategy.settings(), ["Regional signals were taken as supplied."]
         if "bold" in files:
             links: list[Any] = [(self._from_extraction(task, "timeseries"), "inputnode.timeseries")]
-            links += [("outputnode.compcor", "inputnode.compcor")] * bool(run.compcor)
+            if run.compcor:
+                links.append(("outputnode.compcor", "inputnode.compcor"))
             self._links[task.owner].append((self._extraction(run), workflow, links))
             parameters, prose = (
                 parameters | self.plan.settings.extraction.settings(),

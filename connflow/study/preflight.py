@@ -16,7 +16,8 @@ from connflow.io.signals import read_signals
 from connflow.labeled import LabeledArray
 from connflow.methods.compcor import CompCor
 from connflow.methods.confounds import Confounds
-from connflow.methods.denoising import Denoising, quality_measures
+from connflow.methods.denoiser import quality_measures
+from connflow.methods.denoising import Denoising
 from connflow.study.settings import Settings
 
 _TISSUES = {"WM": "wm_mask", "CSF": "csf_mask"}

@@ -10,7 +10,7 @@ import pandas as pd
 from connflow.io.files import beside, write_json
 from connflow.io.records import Record
 from connflow.io.tables import write_table
-from connflow.methods.denoising import QUALITY_MEASURES
+from connflow.methods.denoiser import QUALITY_MEASURES
 from connflow.methods.group_summaries import level_names
 from connflow.study.covariates import quality_table, run_keys, with_quality
 from connflow.study.ledger import Ledger

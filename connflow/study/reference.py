@@ -7,7 +7,7 @@ from typing import Any
 
 from connflow.errors import InputError, suggest
 from connflow.io.named_atlases import NAMES
-from connflow.methods.strategies import STRATEGIES
+from connflow.methods.strategies import STRATEGIES, Strategy
 from connflow.parameters import Method, Parameter
 from connflow.study.settings import SECTIONS, AtlasFile
 from connflow.study.steps import DEFAULT_ANALYSIS
@@ -78,10 +78,8 @@ def describe_methods(name: str | None) -> str:
         raise InputError(f"There is no method '{name}'. {suggest(name, _methods())}")
     lines = [f"{name}: {inspect.cleandoc(_methods()[name].__doc__ or '')}", ""]
     for key in _keys(name):
-        default = _default(key)
-        lines.append(
-            f"  {key.name} ({key.accepts}{'; ' * bool(default)}{'default ' * (key.default is not None)}{default})"
-        )
+        default = _default(key) if key.default is None else f"default {_default(key)}"
+        lines.append(f"  {key.name} ({'; '.join(filter(None, [key.accepts, default]))})")
         lines.append(textwrap.fill(key.description, _WIDTH, initial_indent="      ", subsequent_indent="      "))
     return "\n".join(lines)
 
@@ -124,6 +122,15 @@ def _table(header: list[str], rows: list[list[Any]]) -> list[str]:
     return ["", *("| " + " | ".join(map(str, row)) + " |" for row in (header, ["---"] * len(header), *rows))]
 
 
+def _censoring(strategy: Strategy) -> str:
+    rules = [f"FD > {strategy.fd_thresh} mm"]
+    if strategy.dvars_thresh:
+        rules.append(f"`std_dvars` > {strategy.dvars_thresh}")
+    if strategy.shortest_stretch > 1:
+        rules.append(f"stretches under {strategy.shortest_stretch} volumes")
+    return ", ".join(rules)
+
+
 def reference_page() -> str:
     """``docs/reference.md``."""
 
@@ -159,11 +166,9 @@ def reference_page() -> str:
         "## Strategies",
     ]
     rows = [
-        [f"`{name}`", strategy.regressors or "none: only the mean is removed",
-         f"FD > {strategy.fd_thresh} mm" + f", `std_dvars` > {strategy.dvars_thresh}" * bool(strategy.dvars_thresh)
-         + f", stretches under {strategy.shortest_stretch} volumes" * (strategy.shortest_stretch > 1)]
+        [f"`{name}`", strategy.regressors or "none: only the mean is removed", _censoring(strategy)]
         for name, strategy in STRATEGIES.items()
-    ]  # fmt: skip
+    ]
     lines += _table(["Name", "Regressors", "Censors"], rows)
     return "\n".join(
         [*lines, "", "## Atlases by name", "", textwrap.fill(", ".join(f"`{name}`" for name in NAMES), _WIDTH), ""]

@@ -15,7 +15,8 @@ from connflow.study.executor import Executor
 from connflow.study.folders import check_folders, claim, describe_output, work_folder
 from connflow.study.graphs import StageGraphs, node_name
 from connflow.study.ledger import Ledger
-from connflow.study.plan import Command, Plan, make_plan
+from connflow.study.plan import Plan
+from connflow.study.planner import Command, make_plan
 from connflow.study.quality import covariates_for, write_quality_tables
 from connflow.study.settings import load_settings
 from connflow.study.steps import FIRST_GROUP_STAGE

@@ -57,7 +57,9 @@ class Task:
         stat = _STATS[output.field] if self.step in (REGIONS, TIMESERIES) else self.step.name
         folders = [f"{key}-{self.entities[key]}" for key in ("sub", "ses") if key in self.entities]
         name = join_entities(self.entities | {"atlas": self.variant.atlas, "stat": stat, "desc": self.variant.desc})
-        return "/".join([*folders, *["func"] * (self.step.level == "run"), f"{name}{{}}_{ending}"])
+        if self.step.level == "run":
+            folders.append("func")
+        return "/".join([*folders, f"{name}{{}}_{ending}"])
 
     def record(self, status: Status = "ok", reason: str = "", methods: str = "") -> Record:
         kind, variant = self.step.gives[0].kind, self.variant._asdict()

@@ -10,10 +10,11 @@ SERIES_INPUTS = ("bold", "mask", "wm_mask", "csf_mask", "confounds", "repetition
 
 
 def describe_compcor(method: CompCor, *, anatomical: bool = True, temporal: bool = True) -> str:
-    sources = [
-        f"from voxels with a white-matter or CSF probability of at least {method.tissue_threshold:g}"
-    ] * anatomical
-    sources += [f"from the {100 * method.high_variance_share:g}% most variable voxels"] * (temporal and method.temporal)
+    sources = []
+    if anatomical:
+        sources.append(f"from voxels with a white-matter or CSF probability of at least {method.tissue_threshold:g}")
+    if temporal and method.temporal:
+        sources.append(f"from the {100 * method.high_variance_share:g}% most variable voxels")
     return (
         f"CompCor components [@behzadi2007] were computed {' and '.join(sources)}, on the kept volumes, after "
         "removing cosine drifts slower than 128 s and scaling each voxel to unit variance."

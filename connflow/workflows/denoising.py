@@ -1,5 +1,6 @@
 """Denoising regional signals."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from connflow.interfaces.denoising import Denoise
@@ -32,42 +33,47 @@ def init_denoising_wf(method: Denoising, *, name: str = "denoising_wf") -> Any:
 
 
 def _describe(method: Denoising) -> str:
-    strategy, sentences = method.definition, []
+    return " ".join([*_volumes(method), *_filtering(method), *_regression(method), _exclusion(method)])
+
+
+def _volumes(method: Denoising) -> Iterator[str]:
+    strategy, rules = method.definition, []
     if method.dummy_scans == "auto":
-        sentences.append("Opening volumes flagged as not in steady state were dropped.")
+        yield "Opening volumes flagged as not in steady state were dropped."
     elif method.dummy_scans:
-        sentences.append(f"The first {method.dummy_scans} volumes were dropped.")
-    rules = [f"a framewise displacement above {method.motion_limit:g} mm"] * bool(method.motion_limit)
-    rules += [f"a standardised DVARS above {strategy.dvars_thresh}"] * bool(strategy.dvars_thresh)
+        yield f"The first {method.dummy_scans} volumes were dropped."
+    if method.motion_limit:
+        rules.append(f"a framewise displacement above {method.motion_limit:g} mm")
+    if strategy.dvars_thresh:
+        rules.append(f"a standardised DVARS above {strategy.dvars_thresh}")
     if rules:
-        short = f", as were stretches of fewer than {strategy.shortest_stretch} remaining volumes"
-        sentences.append(
-            f"Volumes with {' or '.join(rules)} were censored [@power2012]{short * (strategy.shortest_stretch > 1)}."
-        )
-    both = "signals and regressors alike" if strategy.regressors else "the signals"
+        yield f"Volumes with {' or '.join(rules)} were censored [@power2012]."
+    if rules and strategy.shortest_stretch > 1:
+        yield f"So were stretches of fewer than {strategy.shortest_stretch} remaining volumes."
+
+
+def _filtering(method: Denoising) -> Iterator[str]:
+    both = "signals and regressors alike" if method.definition.regressors else "the signals"
     if method.detrend:
-        sentences.append(f"A linear trend was removed from {both}.")
-    if method.high_pass or method.low_pass:
-        edges = [
-            f"{word} {hertz:g} Hz" for word, hertz in (("above", method.high_pass), ("below", method.low_pass)) if hertz
-        ]
-        bridged = f", with censored volumes bridged by {method.interpolation} interpolation" * bool(rules)
-        sentences.append(
-            f"A zero-phase Butterworth filter of order {method.filter_order} kept the frequencies "
-            f"{' and '.join(edges)} in {both}{bridged}."
-        )
-    if strategy.regressors:
-        cited = f" [@{strategy.citation}]" if strategy.citation else ""
-        sentences.append(
-            f"With the strategy {method.name}{cited}, the following were regressed out on the kept volumes: "
-            f"{strategy.regressors}."
-        )
-    else:
-        sentences.append("No confounds were regressed out; the mean of each signal was removed.")
+        yield f"A linear trend was removed from {both}."
+    cutoffs = {"above": method.high_pass, "below": method.low_pass}
+    if band := " and ".join(f"{side} {hertz:g} Hz" for side, hertz in cutoffs.items() if hertz):
+        yield f"A zero-phase Butterworth filter of order {method.filter_order} kept frequencies {band} in {both}."
+        if method.motion_limit or method.definition.dvars_thresh:
+            yield f"For the filter, censored volumes were bridged by {method.interpolation} interpolation."
+
+
+def _regression(method: Denoising) -> Iterator[str]:
+    strategy = method.definition
+    if not strategy.regressors:
+        yield "No confounds were regressed out; the mean of each signal was removed."
+        return
+    named = f"{method.name} [@{strategy.citation}]" if strategy.citation else method.name
+    yield f"With the strategy {named}, the following were regressed out on the kept volumes: {strategy.regressors}."
     if method.uses_compcor and method.compcor_source == "table":
-        sentences.append("The CompCor components were those of the confounds table.")
-    duration = f" or {method.min_time:g} s of kept data" * bool(method.min_time)
-    sentences.append(
-        f"A run with fewer than {method.min_degrees_of_freedom:g} remaining degrees of freedom{duration} was excluded."
-    )
-    return " ".join(sentences)
+        yield "The CompCor components were those of the confounds table."
+
+
+def _exclusion(method: Denoising) -> str:
+    duration = f" or {method.min_time:g} s of kept data" if method.min_time else ""
+    return f"A run with fewer than {method.min_degrees_of_freedom:g} degrees of freedom{duration} left was excluded."

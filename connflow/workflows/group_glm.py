@@ -31,7 +31,7 @@ def init_group_glm_wf(method: GroupGLM, *, name: str = "group_glm_wf") -> Any:
         "controlled [@benjamini1995]."
     )
     if method.n_permutations:
-        within = f" within {method.blocks}" * bool(method.blocks)
+        within = f" within {method.blocks}" if method.blocks else ""
         prose += (
             " The family-wise error rate was controlled by the maximum statistic [@nichols2002], taking for each "
             "feature the smaller of the ordinary and the heteroscedasticity-consistent (HC2) statistic "

@@ -112,5 +112,5 @@ def test_matrices_are_ordered_by_network_with_legible_labels():
 def test_a_reused_frame_keeps_nothing_of_the_figure_before():
     first, second = (matrix([[1, r, 0.5], [r, 1, 0.5], [0.5, 0.5, 1]], "abc") for r in (0.1, -0.4))
     before = matrix_panel("", "", first, "r").image
-    assert matrix_panel("", "", second, "r", marked=np.ones((3, 3), bool)).image != before
+    assert matrix_panel("", "", second, "r", marked=np.eye(3, dtype=bool)).image != before
     assert matrix_panel("", "", first, "r").image == before

@@ -1,0 +1,159 @@
+"""From an input and settings to a plan, with every problem found on the way."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from connflow.errors import InputError, Problems, listing
+from connflow.io.named_atlases import known_name
+from connflow.io.records import read_record
+from connflow.io.regions import read_regions
+from connflow.labeled import RUN_COLUMNS
+from connflow.methods.denoiser import QUALITY_MEASURES
+from connflow.methods.denoising import Denoising
+from connflow.methods.features import UsesCovariates, merge_rows
+from connflow.methods.formulas import find_columns, match_name
+from connflow.study.covariates import grouping_columns, run_covariates, with_quality
+from connflow.study.inputs import atlas_entries, find_dataset, own_atlas, resolve_atlases
+from connflow.study.plan import Plan
+from connflow.study.preflight import plan_runs
+from connflow.study.settings import Settings
+from connflow.study.steps import TIMESERIES, resolve_steps, summary_steps
+from connflow.study.tasks import Variant
+
+Command = Literal["participant", "group", "all"]
+_MEASURED_LATE = ("mean_coverage", "n_missing_regions", "degrees_of_freedom", "n_regressors")
+
+
+def make_plan(
+    source: Path, output: Path | None, settings: Settings, command: Command, problems: Problems, atlas_folder: Path
+) -> Plan:
+    """Raises `InputError` with every mistake of the study; a problem of single runs stays in the plan.
+
+    With no `output`, this is only a check, and nothing is downloaded.
+    """
+    steps = resolve_steps(settings.analyses, settings.execution.random_seed, problems)
+    try:
+        plan = Plan(settings, find_dataset(source.absolute(), settings, problems), steps)
+    except InputError as error:
+        raise InputError(*problems.errors, *error.problems) from None
+    if command == "group" and output:
+        _adopt_published(plan, output, problems)
+    else:
+        _plan_participants(plan, atlas_folder, output is not None, problems)
+    with problems.collect():
+        plan.covariates = run_covariates(plan.dataset, problems)
+        _check_steps(plan, command, problems)
+        with problems.collect("quality: "):
+            plan.groups = grouping_columns(plan.covariates, settings.quality.by, steps)
+    steps += summary_steps(steps, plan.groups)
+    hopeless = [
+        s.name for s in plan.strategies if plan.runs and all(s.name in run.failures for run in plan.runs.values())
+    ]
+    if problems.errors or hopeless:
+        raise InputError(*problems.errors, *_condensed(plan.failures()))
+    return plan
+
+
+def _default_strategy(plan: Plan) -> Denoising:
+    cleaned = not plan.dataset.has_images and not any("confounds" in run.files for run in plan.dataset.runs)
+    return plan.settings.denoising.replace(strategy="none") if cleaned else plan.settings.denoising
+
+
+def _plan_participants(plan: Plan, atlas_folder: Path, download: bool, problems: Problems) -> None:
+    settings, dataset, regions = plan.settings, plan.dataset, None
+    plan.strategies = [_default_strategy(plan)] if settings.strategies is None else settings.strategies
+    if dataset.has_images:
+        plan.atlases = {
+            atlas.name: atlas for atlas in resolve_atlases(dataset, settings, atlas_folder, download, problems)
+        }
+        if settings.input.regions:
+            problems.error("--regions describes supplied signals, but the input has images; use --atlases.")
+        if settings.strategies is None and not any("confounds" in run.files or run.problems for run in dataset.runs):
+            problems.error(
+                "The images come with no confounds, so choose a strategy with --denoise-strategy; "
+                "'none' removes only the mean."
+            )
+            plan.strategies = [settings.denoising.replace(strategy="none")]
+    else:
+        plan.atlases = {"": None}
+        if settings.input.atlases:
+            problems.error(
+                "--atlases needs images, but the input has regional signals; name their columns with --regions."
+            )
+        if settings.input.regions:
+            with problems.collect():
+                regions = read_regions(Path(settings.input.regions))
+    plan.runs = {run.run.name: run for run in plan_runs(dataset.runs, settings, plan.strategies, regions, problems)}
+
+
+def _adopt_published(plan: Plan, output: Path, problems: Problems) -> None:
+    """Atlases and strategies that the group command does not name are those that the participant level used."""
+    settings = plan.settings
+    paths = (
+        path
+        for subject in dict.fromkeys(run.subject for run in plan.dataset.runs)
+        for path in sorted(output.glob(f"sub-{subject}/log/*_step-{TIMESERIES.name}_status.json"))
+    )
+    published = {Variant(**record.variant): record for record in map(read_record, paths) if record}
+    if not published:
+        problems.error(
+            f"{output} holds no results for these participants; run the participant level first, or use 'all'."
+        )
+    if plan.dataset.has_images and (settings.input.atlases or settings.atlases):
+        for entry in atlas_entries(settings):
+            with problems.collect():
+                atlas = own_atlas(entry, settings)
+                visible = atlas if atlas and atlas.path.is_file() else None
+                plan.atlases[atlas.name if atlas else str(known_name(entry))] = visible
+    else:
+        plan.atlases = dict.fromkeys(sorted(variant.atlas for variant in published))
+    used = {record.recipe["denoising.strategy"]: record.recipe["denoising.columns"] for record in published.values()}
+    found = [settings.denoising.replace(strategy=name, columns=columns) for name, columns in used.items()]
+    plan.strategies = found if settings.strategies is None else settings.strategies
+    if not (settings.strategies and (settings.input.atlases or settings.atlases)):
+        plan.published = set(published)
+
+
+def _check_steps(plan: Plan, command: Command, problems: Problems) -> None:
+    runs = [run for run in plan.dataset.runs if run.name not in plan.runs or plan.runs[run.name].strategies]
+    # Measures that are not known yet get stand-ins, so that the rest of a model can be checked now.
+    unknown, rng = _MEASURED_LATE if plan.runs else QUALITY_MEASURES, np.random.default_rng(0)
+    measures = {
+        run.name: (plan.runs[run.name].quality if plan.runs else {}) | {name: 1 + rng.random() for name in unknown}
+        for run in runs
+    }
+    table = with_quality(plan.covariates, measures)
+    if any(run.quality.get("mean_fd") for run in plan.runs.values()) and match_name("mean_fd", plan.covariates):
+        problems.note("Your own mean_fd column is the covariate; the quality tables show the one measured here.")
+    for step in plan.steps:
+        with problems.collect(f"analysis.{step.name}: "):
+            if command != "participant" and not any(step.accepts(run.entities) for run in plan.dataset.runs):
+                kinds = sorted({run.name.partition("_")[2] or run.name for run in plan.dataset.runs})
+                raise InputError(f"select matches no run; there are {listing(kinds)}.")
+            chosen = table.loc[[run.name for run in runs if step.accepts(run.entities)]].reset_index(drop=True)
+            if not isinstance(method := step.method, UsesCovariates) or chosen.empty:
+                continue
+            if command == "participant":
+                find_columns(method.covariate_names(), table)  # one job of many sees too few people for more
+                continue
+            if step.sources[0][1].level == "participant":
+                finer = chosen.filter(list(RUN_COLUMNS.values())[1:])
+                chosen = merge_rows(chosen.drop(columns=finer.columns), ["participant_id"])
+            for note in method.check_covariates(chosen):
+                problems.note(f"{step.name}: {note}")
+
+
+def _condensed(failures: list[str], limit: int = 30) -> list[str]:
+    """The same fault in hundreds of runs would bury the others."""
+    seen: Counter[str] = Counter()
+    shown = []
+    for failure in failures:
+        seen[fault := failure[-40:]] += 1
+        if seen[fault] <= limit:
+            shown.append(failure)
+    if hidden := len(failures) - len(shown):
+        shown.append(f"{hidden} more runs have the same faults.")
+    return shown
