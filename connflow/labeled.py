@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from connflow.errors import InputError
+
 Array = NDArray[Any]
 
 #: The table columns that say which run a row belongs to, by BIDS entity, in file-name order.
@@ -81,6 +83,6 @@ def as_labeled(data: Any, axes: tuple[str, str]) -> LabeledArray:
         return data
     values = np.asarray(data, dtype=float)
     if values.ndim != 2:
-        raise ValueError(f"Expected a {axes[0]} x {axes[1]} array, but got the shape {values.shape}.")
+        raise InputError(f"Expected a {axes[0]} x {axes[1]} array, but got the shape {values.shape}.")
     columns = data.columns.astype(str) if isinstance(data, pd.DataFrame) else numbered(values.shape[1])
     return LabeledArray(values, axes, {axes[1]: columns})

@@ -31,8 +31,9 @@ def check(parsed: Namespace) -> int:
     for name, run_plan in plan.runs.items():
         for strategy, reason in run_plan.exclusions.items():
             print(f"{name} will be excluded under {strategy}: {reason}")
-    print("The other runs can be processed." if plan.failures() else "No problems found.")
-    return int(bool(plan.failures()))
+    troubled = bool(plan.failures() or plan.doomed)
+    print(*plan.doomed, "The rest can be processed." if troubled else "No problems found.", sep="\n")
+    return int(troubled)
 
 
 def demo(parsed: Namespace) -> int:

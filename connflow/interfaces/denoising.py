@@ -4,7 +4,6 @@ from pathlib import Path
 
 import pandas as pd
 
-from connflow.errors import InputError
 from connflow.interfaces.base import (
     InputSpec,
     Interface,
@@ -47,8 +46,6 @@ class Denoise(Interface):
     output_spec = _DenoiseOutputSpec
 
     def _compute(self, folder: Path) -> Results:
-        if not self.inputs.repetition_time > 0:
-            raise InputError(f"repetition_time is {self.inputs.repetition_time}; give it in seconds.")
         path, confounds = Path(self.inputs.timeseries), self._read("confounds", read_confounds)
         if path.suffix == ".npz":
             raw = load_array(path)

@@ -8,7 +8,7 @@ from connflow.errors import InputError
 from connflow.interfaces.base import InputSpec, Interface, OutputSpec, Results, input_file, output_file, traits
 from connflow.io.arrays import load_array
 from connflow.io.covariates import read_covariates
-from connflow.labeled import RUN_COLUMNS, LabeledArray
+from connflow.labeled import LabeledArray
 from connflow.methods.features import feature_table
 
 
@@ -33,10 +33,9 @@ class BuildFeatureTable(Interface):
     output_spec = _BuildFeatureTableOutputSpec
 
     def _compute(self, folder: Path) -> Results:
-        runs = pd.DataFrame([dict(run) for run in self.inputs.runs]).filter(list(RUN_COLUMNS.values()))
-        if len(runs) != len(self.inputs.results) or "participant_id" not in runs:
-            raise InputError("runs needs one entry, with a participant_id, for each of the results.")
-        runs["participant_id"] = "sub-" + runs["participant_id"].str.removeprefix("sub-")
+        runs = pd.DataFrame([dict(run) for run in self.inputs.runs])
+        if "participant_id" in runs:
+            runs["participant_id"] = "sub-" + runs["participant_id"].str.removeprefix("sub-")
         return {"features": feature_table(map(load_array, self.inputs.results), runs)}
 
 

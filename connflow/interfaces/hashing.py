@@ -16,7 +16,7 @@ _PACKAGE = Path(connflow.__file__).parent
 
 
 @cache
-def _package_digest() -> str:
+def package_digest() -> str:
     digest = hashlib.sha256()
     for path in sorted(_PACKAGE.rglob("*")):
         if path.suffix in (".py", ".html", ".bib"):
@@ -29,7 +29,7 @@ def code_digest(spec: type) -> str:
     """Of connflow's source, and of the module that defines an input spec elsewhere."""
     source = getattr(inspect.getmodule(spec), "__file__", None)
     own = fingerprint(Path(source)) if source and Path(source).is_file() else ""
-    return hashlib.sha256(f"{_package_digest()} {spec.__qualname__} {own}".encode()).hexdigest()[:32]
+    return hashlib.sha256(f"{package_digest()} {spec.__qualname__} {own}".encode()).hexdigest()[:32]
 
 
 def describe(value: Any, *, files: bool) -> Any:

@@ -16,8 +16,7 @@ from connflow.interfaces.base import (
 )
 from connflow.io.arrays import encode_array, load_array
 from connflow.io.bids import as_label
-from connflow.io.files import write_bytes
-from connflow.io.records import Record, publish, read_record
+from connflow.io.records import Record, publish, read_record, write_result
 from connflow.labeled import LabeledArray
 
 _FACTS = ("Quality", "Notes", "Summary", "MissingRegions", "AtlasChecksum", "CompCorSource")
@@ -104,6 +103,6 @@ class WriteReport(Interface):
                 root, [Path(path) for path in self._value("quality", [])], records, self._value("links", [])
             )
         path = root / f"{participant or 'report'}.html"
-        write_bytes(path, page.encode())
+        write_result(path, page.encode())
         self._results["files"] = [str(path)]
         return {}

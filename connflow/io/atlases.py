@@ -57,7 +57,16 @@ class Atlas:
 
     def check(self) -> None:
         """Raise `InputError` if the files do not make an atlas."""
-        {"labels": self.read_labels, "maps": self.read_maps, "spheres": self.read_spheres}[self.kind]()
+        kind = self.kind
+        regions = (
+            self.read_spheres()
+            if kind == "spheres"
+            else (self.read_maps() if kind == "maps" else self.read_labels())[1]
+        )
+        if len(regions) < 2:
+            raise InputError(
+                f"{self.path} has one region, so it is a mask; connectivity needs an atlas of two or more."
+            )
 
     def check_space(self, space: str | None) -> None:
         """Regridding does not turn one template into another. A series with no space goes by its affine."""

@@ -5,7 +5,7 @@ vouches for is never taken for a result.
 """
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal
@@ -37,6 +37,8 @@ class Record:
     """By output, relative to the output folder."""
     digest: str = ""
     """Of the files' content, so that whatever reads the record is redone when they change."""
+    code: str = ""
+    """The version of connflow that did the step, and a digest of its source."""
     about: str = ""
     """For a summary that connflow adds by itself: the analysis that it describes."""
     facts: dict[str, Any] = field(default_factory=dict)
@@ -49,6 +51,22 @@ class Record:
 
     def all_files(self) -> list[str]:
         return [name for names in self.files.values() for name in names]
+
+    def damage(self, root: Path) -> str | None:
+        """How the files differ from what was published, or None if they do not."""
+        paths = [path for name in self.all_files() for path in (root / name, beside(root / name, ".json"))]
+        if missing := [path.name for path in paths if not path.is_file()]:
+            return f"{missing[0]} is missing"
+        if digest_of(map(Path.read_bytes, paths)) != self.digest:
+            return f"{paths[0].name if paths else 'The result'}, or a file beside it, was altered"
+        return None
+
+
+def digest_of(contents: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for content in contents:
+        digest.update(content)
+    return digest.hexdigest()[:32]
 
 
 def _key(name: str) -> str:
@@ -66,22 +84,31 @@ def read_record(path: Path) -> Record | None:
     return record if inside else None
 
 
+def withdraw(path: Path) -> None:
+    """Give a file the ending ``.outdated``: it no longer looks like a result, yet nothing is lost."""
+    if path.exists():
+        path.replace(path.with_name(path.name + _OUTDATED))
+
+
+def write_result(path: Path, content: bytes) -> None:
+    write_bytes(path, content)
+    path.with_name(path.name + _OUTDATED).unlink(missing_ok=True)
+
+
 def publish(root: Path, path: Path, record: Record, contents: Mapping[Path, bytes]) -> None:
     """Write a step's files and then its record, touching nothing that is already right.
 
-    Files of the step's previous record that are not replaced get the ending ``.outdated``: they no longer
-    look like results, yet nothing is lost.
+    Files of the step's previous record that are not replaced are withdrawn.
     """
-    record.digest = hashlib.sha256(b"".join(contents.values())).hexdigest()[:32]
+    record.digest = digest_of(contents.values())
     text = json_bytes({"FormatVersion": FORMAT_VERSION} | {_key(key): value for key, value in vars(record).items()})
     changed = {file: content for file, content in contents.items() if not holds(file, content)}
     previous = read_record(path)
     for name in set(previous.all_files() if previous else ()) - set(record.all_files()):
-        for file in filter(Path.exists, (root / name, beside(root / name, ".json"))):
-            file.replace(file.with_name(file.name + _OUTDATED))
+        for file in (root / name, beside(root / name, ".json")):
+            withdraw(file)
     if changed:
         path.unlink(missing_ok=True)
     for file, content in changed.items():
-        write_bytes(file, content)
-        file.with_name(file.name + _OUTDATED).unlink(missing_ok=True)
+        write_result(file, content)
     write_bytes(path, text)

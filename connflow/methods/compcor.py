@@ -106,7 +106,10 @@ class CompCor(Method):
                 columns[column] = np.zeros(n_volumes)
                 columns[column][kept] = vector
         voxel_counts = {name: int(count) for name, count in counts.items() if name in components}
-        return _table(columns, n_volumes, components, VarianceExplained=explained, Voxels=voxel_counts)
+        unused = np.flatnonzero(~kept).tolist()
+        return _table(
+            columns, n_volumes, components, VarianceExplained=explained, Voxels=voxel_counts, UnusedVolumes=unused
+        )
 
     def _components(self, gram: Array, mask: str) -> tuple[Array, list[float]]:
         """The leading eigenvectors as rows, largest entry positive, and the share of variance of each."""
@@ -120,7 +123,7 @@ class CompCor(Method):
         signs = np.sign(leading[np.arange(count), np.abs(leading).argmax(axis=1)])
         return leading * signs[:, None], shares[:count].tolist()
 
-    def preview(self, n_volumes: int, tissues: list[str]) -> LabeledArray:
+    def preview(self, kept: Array, tissues: list[str]) -> LabeledArray:
         """The columns that `compute` can be expected to give, filled with zeros, for checks in advance."""
         masks, means = list(tissues), list(tissues)
         if len(tissues) == 2:
@@ -136,7 +139,8 @@ class CompCor(Method):
         }
         names = [_MEANS[name] for name in means]
         names += [name for group in components.values() for name in group]
-        return _table(dict.fromkeys(names, np.zeros(n_volumes)), n_volumes, components)
+        unused = np.flatnonzero(~kept).tolist()
+        return _table(dict.fromkeys(names, np.zeros(len(kept))), len(kept), components, UnusedVolumes=unused)
 
 
 def check_masks(table: LabeledArray) -> None:
@@ -150,7 +154,8 @@ def check_masks(table: LabeledArray) -> None:
 
 def _table(columns: dict[str, Array], n_volumes: int, components: dict[str, list[str]], **more: Any) -> LabeledArray:
     values = np.array(list(columns.values())).reshape(-1, n_volumes).T
-    metadata = {"Components": components, "Source": "the image"} | more
+    masks = {name: mask for mask, names in components.items() for name in names}
+    metadata = {"Components": components, "Masks": masks, "Source": "the image"} | more
     return LabeledArray(values, ("volume", "confound"), {"confound": pd.Index(list(columns))}, metadata)
 
 

@@ -1,6 +1,7 @@
 """Taking a strategy's regressors, and the volumes to censor, from confounds tables."""
 
 import re
+from collections import defaultdict
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
@@ -12,6 +13,7 @@ from connflow.methods.compcor import cosine_drifts
 from connflow.methods.strategies import COSINES, MOTION, Strategy
 
 _HEAD_RADIUS = 50.0  # millimetres, to turn rotations into displacement (Power et al. 2012)
+_MASK_BY_PREFIX = {"w_comp_cor_": "WM", "c_comp_cor_": "CSF", "t_comp_cor_": "temporal"}
 _FORM = re.compile(r"(.+)_(derivative1|power2)")
 
 
@@ -27,16 +29,30 @@ class Confounds:
     def of(cls, table: LabeledArray | None) -> "Confounds":
         if table is None:
             return cls()
-        columns = dict(zip(table.columns, table.values.T, strict=True))
-        return cls(columns, table.metadata.get("Components", {}), table.metadata.get("Source", "the confounds"))
+        columns = dict(zip(table.columns.str.casefold(), table.values.T, strict=True))
+        masks, components = table.metadata.get("Masks", {}), defaultdict(list)
+        # By length first: a_comp_cor_100 comes after a_comp_cor_99.
+        for name in sorted((name for name in columns if "_comp_cor_" in name), key=lambda name: (len(name), name)):
+            # Before fMRIPrep 21 all anatomical masks share one prefix, and only the sidecar tells them apart.
+            if mask := masks.get(name) or _MASK_BY_PREFIX.get(name[:11]):
+                components[mask].append(name)
+        return cls(columns, dict(components), table.metadata.get("Source", "The confounds table"))
 
-    def with_image(self, image: "Confounds", *, replace_components: bool) -> "Confounds":
-        """Add what was computed from the image. Components come with the cosines they were filtered by."""
+    def with_image(self, image: "Confounds", kept: Array, *, replace_components: bool) -> "Confounds":
+        """Add what was computed from the image. Components come with the cosines they were filtered by.
+
+        Mean signals are bridged where volumes are not `kept`, or derivatives would carry those volumes in.
+        """
 
         def is_compcor(name: str) -> bool:
             return "_comp_cor_" in name or name.startswith("cosine")
 
-        columns = {name: values for name, values in image.columns.items() if not is_compcor(name)}
+        times = np.flatnonzero(kept)
+        columns = {
+            name: np.interp(np.arange(len(kept)), times, values[times]) if len(times) else values
+            for name, values in image.columns.items()
+            if not is_compcor(name)
+        }
         columns |= {name: values for name, values in self.columns.items() if not is_compcor(name)}
         chosen = image if replace_components else self
         columns |= {name: values for name, values in chosen.columns.items() if is_compcor(name)}
@@ -61,7 +77,7 @@ class Confounds:
 
     def framewise_displacement(self) -> Array | None:
         """The table's own, or else Power's from the motion parameters. NaN for the first volume."""
-        if "framewise_displacement" in self.columns:
+        if np.isfinite(self.columns.get("framewise_displacement", np.nan)).any():
             return self.columns["framewise_displacement"]
         if not all(name in self.columns for name in MOTION):
             return None

@@ -66,6 +66,12 @@ def _operand(name: str, level: str | None, design: Design) -> Array:
     if (column := match_name(bare, design.people.columns)) is None:
         raise InputError(f"contrast: the formula has no term '{name}'. {suggest(bare, terms)}")
     levels, level = _levels(design, column), level.strip("'\" ")
+    numeric = pd.api.types.is_numeric_dtype(design.people[column])
+    if numeric and len(levels) > 2 and f"C({column})" not in "".join(design.names).replace("`", ""):
+        raise InputError(
+            f"contrast: {column} holds numbers, so the formula fits a slope and has no levels to compare; "
+            f"write C({column}) in the formula, or test the slope with the contrast '{column}'."
+        )
     if (found := match_name(level, levels) or match_name(level.removeprefix("T."), levels)) is None:
         raise InputError(f"contrast: nobody in the analysis has {column} '{level}'. {suggest(level, levels)}")
     return design.mean_row(column, levels[found])
@@ -73,7 +79,7 @@ def _operand(name: str, level: str | None, design: Design) -> Array:
 
 def _levels(design: Design, column: str) -> dict[str, Any]:
     values = sorted(design.people[column].unique())
-    return {value if isinstance(value, str) else f"{value:g}": value for value in values}
+    return {value if isinstance(value, str) else f"{value:.15g}": value for value in values}
 
 
 def _named(text: str, design: Design) -> tuple[Array, str] | None:
@@ -81,10 +87,19 @@ def _named(text: str, design: Design) -> tuple[Array, str] | None:
     columns = np.eye(design.matrix.shape[1])
     if text.casefold() in ("1", "intercept") and "Intercept" in design.names:
         return columns[[design.names.index("Intercept")]], "Intercept"
+    if ":" in text and text in design.names:
+        return columns[[design.names.index(text)]], text
     if (term := _find_term(text, design)) is None:
         return (design.matrix.mean(axis=0, keepdims=True), "mean") if text == "mean" else None
     own = design.spec.term_indices[term]
     if len(term.factors) > 1:
+        for other in design.spec.terms:
+            extra = set(other.factors) - set(term.factors) if set(other.factors) > set(term.factors) else set()
+            if extra and not any(factor.expr.startswith(("center(", "scale(")) for factor in extra):
+                raise InputError(
+                    f"contrast: {term} is part of {other}, so it would be tested only at zero, or in the first level, "
+                    f"of {listing(extra)}. Test {other}, drop it from the formula, or use center()."
+                )
         return columns[own], design.names[own[0]] if len(own) == 1 else str(term)
 
     # A main effect is averaged over the sample. With an interaction in the model, its bare coefficient

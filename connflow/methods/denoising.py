@@ -113,6 +113,8 @@ class Denoising(Method):
     ) -> Denoiser:
         """Work out a run's denoising. `compcor` is what `CompCor` gave; `missing` marks empty volumes."""
         self.check_parameters()
+        if not repetition_time > 0:
+            raise InputError(f"repetition_time is {repetition_time}; give it in seconds.")
         band, nyquist = (self.high_pass or None, self.low_pass or None), 0.5 / repetition_time
         for name, cutoff in zip(("high_pass", "low_pass"), band, strict=True):
             if cutoff and cutoff >= nyquist:
@@ -121,10 +123,15 @@ class Denoising(Method):
                     f"frequencies under {nyquist:.4g} Hz (Nyquist); lower the cut-off."
                 )
         n_dropped, kept = self.volumes(confounds, n_volumes)
+        from_image = self.needs_image(confounds)
+        if from_image and compcor and compcor.metadata.get("UnusedVolumes") != np.flatnonzero(~kept).tolist():
+            raise InputError(
+                f"The strategy {self.name} keeps other volumes than CompCor was computed on. Give the strategies "
+                "that take components from the image the same fd_thresh and dummy_scans, or run them one at a time."
+            )
         if missing is not None:
             kept &= ~missing
-        from_image = self.needs_image(confounds)
-        table = Confounds.of(confounds).with_image(Confounds.of(compcor), replace_components=from_image)
+        table = Confounds.of(confounds).with_image(Confounds.of(compcor), kept, replace_components=from_image)
         regressors, notes = select_regressors(self.definition, table, n_volumes, repetition_time, n_dropped)
         for name, values in regressors.items():
             if len(gaps := np.flatnonzero(kept & ~np.isfinite(values))):
@@ -164,7 +171,8 @@ class Denoising(Method):
         earlier_band: Band,
     ) -> tuple[LabeledArray, Denoiser]:
         """Like `compute`, but an exclusion is left in the metadata, beside the measures that explain it."""
-        empty = np.isfinite(signals.values).sum(axis=1) == 0
+        # Some pipelines write zeros for a censored volume; left in, one such row would correlate everything.
+        empty = np.count_nonzero(np.nan_to_num(signals.values), axis=1) == 0
         denoiser = self.prepare(
             len(empty),
             repetition_time=repetition_time,
@@ -174,7 +182,7 @@ class Denoising(Method):
         )
         degrees = denoiser.degrees_of_freedom(earlier_band)
         # Signals that were cleaned elsewhere have lost an unknown share, so this is only an upper bound.
-        known = confounds is not None or "Coverage" in signals.metadata or any(earlier_band + denoiser.band)
+        known = confounds is not None or "Coverage" in signals.metadata or any(earlier_band) or all(denoiser.band)
         reason = self.exclusion(denoiser, degrees)
         values = np.full(signals.values.shape, np.nan) if reason else denoiser.apply(signals.values)
         absent = np.isfinite(values).sum(axis=0) == 0
@@ -188,6 +196,8 @@ class Denoising(Method):
         quality["degrees_of_freedom"] = degrees if known else None
         quality["n_missing_regions"] = None if reason else int(absent.sum())
         notes = list(denoiser.notes)
+        if empty.any():
+            notes.append("Volumes that hold only zeros or missing values were censored.")
         if degrees < _FEW_DEGREES and not reason:
             notes.append(f"Fewer than {_FEW_DEGREES} degrees of freedom are left.")
         metadata = signals.inherited() | {

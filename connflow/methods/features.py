@@ -1,14 +1,14 @@
 """The feature table: any per-run result as a row per run and a column per labelled feature."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import product
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
 
 from connflow.errors import InputError, listing
-from connflow.labeled import RUN_COLUMNS, Array, LabeledArray, numbered
+from connflow.labeled import RUN_COLUMNS, Array, LabeledArray, as_labeled, numbered
 
 _MUST_AGREE = {
     "AtlasChecksum": "editions of the atlas",
@@ -34,10 +34,15 @@ def feature_table(results: Iterable[LabeledArray], runs: pd.DataFrame) -> Labele
     An undirected matrix gives its upper triangle. Correlations become Fisher z, here and nowhere else.
     A feature that a run lacks is NaN.
     """
+    runs = runs.filter(list(RUN_COLUMNS.values()))
+    if "participant_id" not in runs:
+        raise InputError("The runs of a feature table need a participant_id column.")
     order: dict[str, pd.Index] = {}
     layouts: list[tuple[list[pd.Index], pd.Index]] = []
     rows, first = [], None
     for position, result in enumerate(results):
+        if not isinstance(result, LabeledArray) or position >= len(runs):
+            raise InputError("A feature table needs one LabeledArray for each row of the runs.")
         first = first or result
         _check_alike(first, result, runs, position)
         values, labels = _in_common_order(result, order)
@@ -49,8 +54,8 @@ def feature_table(results: Iterable[LabeledArray], runs: pd.DataFrame) -> Labele
             sources, targets = _pairs(values.shape[-1], directed)
             values = values[..., sources, targets]
         rows.append((layout, values))
-    if first is None:
-        raise InputError("There are no results to make a feature table of.")
+    if first is None or len(rows) < len(runs):
+        raise InputError(f"There are {len(rows)} results for {len(runs)} runs; give one each.")
 
     features = layouts[0][1].append([labels for _, labels in layouts[1:]]).unique()
     places = [features.get_indexer(labels) for _, labels in layouts]
@@ -120,6 +125,19 @@ def _feature_labels(axes: tuple[str, ...], labels: list[pd.Index], directed: boo
     return pd.MultiIndex(levels, codes, names=["feature", "source", "target"][-len(levels) :])
 
 
+def as_feature_table(data: Any) -> LabeledArray:
+    """A data frame keeps the identity of its rows, whether participant_id is a column or in the index."""
+    if isinstance(data, pd.DataFrame):
+        if "participant_id" in data.columns:
+            data = data.set_index([column for column in RUN_COLUMNS.values() if column in data.columns])
+        if data.index.nlevels == 1 and not pd.api.types.is_integer_dtype(data.index):
+            data = data.rename_axis("participant_id")
+        if "participant_id" in data.index.names:
+            runs = pd.MultiIndex.from_frame(data.index.to_frame().astype(str))
+            return LabeledArray(data.to_numpy(float), ("run", "feature"), {"run": runs, "feature": data.columns})
+    return as_labeled(data, ("run", "feature"))
+
+
 def are_edges(features: pd.Index) -> bool:
     return list(features.names) == ["source", "target"]
 
@@ -160,13 +178,15 @@ def merge_rows(covariates: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     return merged.reset_index()
 
 
-def collapse_runs(runs: pd.DataFrame, columns: Sequence[str]) -> tuple[pd.DataFrame, Array]:
-    """One row per participant, in order of ID, with numbers averaged; and each run's row in it."""
+def collapse_runs(
+    runs: pd.DataFrame, columns: Sequence[str], factors: Collection[str] = ()
+) -> tuple[pd.DataFrame, Array]:
+    """One row per participant, in order of ID, and each run's row in it. Numbers are averaged, unless `factors`."""
     rows, ids = pd.factorize(runs["participant_id"], sort=True)
     people = pd.DataFrame(index=pd.Index(ids, name="participant_id"))
     for column in dict.fromkeys(columns):
         grouped = runs[column].groupby(rows)
-        numeric = pd.api.types.is_numeric_dtype(runs[column])
+        numeric = pd.api.types.is_numeric_dtype(runs[column]) and column not in factors
         if not numeric and (mixed := grouped.nunique() > 1).any():
             raise InputError(
                 f"'{column}' differs between the runs of {listing(ids[mixed.to_numpy()])}, which are averaged; "

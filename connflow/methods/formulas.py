@@ -31,6 +31,13 @@ def parse_formula(text: str) -> Any:
     crossings = max(part.count("*") for part in bare.replace("**", "").split("+"))
     if len(text) > _MAX_LENGTH or crossings > _MAX_OPERATORS or any(len(power) != 1 for power in powers):
         raise InputError("formula: it is too large; use fewer interactions, and powers from 1 to 9.")
+    outside = bare
+    while outside != (outside := re.sub(r"\([^()]*\)", "#", outside)):
+        pass
+    if power := re.search(r"(\w+)\s*(\*\*|\^)\s*(\d)", outside):
+        raise InputError(
+            f"formula: here {power[0]} would mean just {power[1]}; for a power, write I({power[1]}**{power[3]})."
+        )
     try:
         formula = Formula(right)
     except (FormulaicError, SyntaxError, RecursionError) as error:
@@ -84,6 +91,12 @@ def formula_columns(text: str) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+def declared_factors(text: str) -> set[str]:
+    """The columns that the formula wraps in C()."""
+    factors = (factor for term in parse_formula(text) for factor in term.factors)
+    return {name for factor in factors if factor.expr.startswith("C(") for name in factor_columns(factor)}
+
+
 def _spelling(text: Any) -> str:
     return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", str(text)).casefold().rstrip(".,;"))
 
@@ -126,8 +139,7 @@ def build_design(text: str, people: pd.DataFrame) -> Design:
     from formulaic.errors import FormulaicError
 
     formula, people, problems = parse_formula(text), people.copy(), Problems()
-    factors = [factor for term in formula for factor in term.factors]
-    declared = {name for factor in factors if factor.expr.startswith("C(") for name in factor_columns(factor)}
+    declared = declared_factors(text)
     for column in formula_columns(text):
         if not pd.api.types.is_numeric_dtype(people[column]):
             with problems.collect():

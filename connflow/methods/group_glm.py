@@ -9,10 +9,17 @@ import pandas as pd
 from annotated_types import Ge, Le, MinLen
 
 from connflow.errors import InputError, counted, listing
-from connflow.labeled import Array, LabeledArray, as_labeled
+from connflow.labeled import Array, LabeledArray
 from connflow.methods.contrasts import contrast_weights
-from connflow.methods.features import are_edges, average_rows, collapse_runs, join_covariates
-from connflow.methods.formulas import Design, build_design, find_columns, formula_columns, parse_formula
+from connflow.methods.features import are_edges, as_feature_table, average_rows, collapse_runs, join_covariates
+from connflow.methods.formulas import (
+    Design,
+    build_design,
+    declared_factors,
+    find_columns,
+    formula_columns,
+    parse_formula,
+)
 from connflow.methods.linear_model import Hypothesis, false_discovery_rate, least_squares, split_design
 from connflow.methods.permutation import FeatureSet, family_wise_p
 from connflow.parameters import Fraction, Method, Seed
@@ -75,7 +82,7 @@ class GroupGLM(Method):
         array, whose rows are those of `covariates`.
         """
         self.check_parameters()
-        table = as_labeled(features, ("run", "feature"))
+        table = as_feature_table(features)
         model = self._model(_covariates_by_row(table, covariates))
         values = average_rows(table.values, model.rows)
         if not model.complete.all():
@@ -114,7 +121,10 @@ class GroupGLM(Method):
     def _model(self, runs: pd.DataFrame) -> _Model:
         columns = find_columns(self.covariate_names(), runs)
         _check_independent(runs, list(columns.values()))
-        people, rows = collapse_runs(runs, list(columns.values()))
+        factors = declared_factors(self.formula) | {self.blocks}
+        people, rows = collapse_runs(
+            runs, list(columns.values()), [columns[name] for name in columns if name in factors]
+        )
         people = people[list(columns.values())].set_axis(list(columns), axis=1)
         notes = [
             f"Left out for having no {column}: {listing(people.index[absent], 100)}."
@@ -127,6 +137,11 @@ class GroupGLM(Method):
                 f"Only {counted(complete.sum(), 'participant')} can enter the model. {' '.join(notes)}".strip()
             )
         design = build_design(self.formula, people[complete])
+        notes += [
+            f"{column} is fitted as a slope; if its {values.nunique()} values are codes, write C({column})."
+            for column, values in design.people.filter(formula_columns(self.formula)).select_dtypes("number").items()
+            if column not in declared_factors(self.formula) and _looks_like_codes(values)
+        ]
         weights, contrast = contrast_weights(self.contrast, design)
         if (hypothesis := split_design(design.matrix, weights)) is None:
             raise InputError(_why_not_estimable(contrast, design))
@@ -177,6 +192,10 @@ class GroupGLM(Method):
             "Participants": list(people.index),
             "Notes": notes,
         }
+
+
+def _looks_like_codes(values: pd.Series) -> bool:
+    return bool(2 < values.nunique() <= min(12, len(values) / 3) and (values % 1 == 0).all())
 
 
 def _covariates_by_row(table: LabeledArray, covariates: pd.DataFrame) -> pd.DataFrame:

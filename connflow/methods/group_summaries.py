@@ -16,7 +16,7 @@ _FEWEST_FOR_QC_FC = 5
 
 def level_names(values: pd.Series) -> pd.Series:
     """A covariate as text, with missing values left missing."""
-    return values.map(lambda value: value if isinstance(value, str) else f"{value:g}", na_action="ignore")
+    return values.map(lambda value: value if isinstance(value, str) else f"{value:.15g}", na_action="ignore")
 
 
 class GroupMean(Method):

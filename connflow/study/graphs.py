@@ -67,7 +67,7 @@ class StageGraphs:
                 settings.extraction,
                 [atlas for atlas in self.plan.atlases.values() if atlas],
                 compcor=run.compcor,
-                denoising=settings.denoising,
+                denoising=run.censoring,
                 mem_gb=run.mem_gb,
                 name=node_name(f"{run.run.name}_extraction"),
             )

@@ -1,12 +1,13 @@
 """How each task of this command has ended. Later stages and reports see only what is in here."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 
+from connflow.errors import InputError, Problems
 from connflow.io.records import Record, publish, read_record
 from connflow.study.recipes import why_stale
 from connflow.study.steps import StudyStep
-from connflow.study.tasks import Task, Variant
+from connflow.study.tasks import Task, Variant, current_code
 
 
 class Ledger:
@@ -36,8 +37,33 @@ class Ledger:
         self.records[task] = record
         publish(self.root, self.root / task.record_path, record, {})
 
-    def adopt(self, task: Task) -> None:
-        """Take a task's published result, provided that it was made from the same recipe."""
+    def collect(self, task: Task) -> None:
+        """Note what the task's sink has just published."""
         record = read_record(self.root / task.record_path)
-        reason = why_stale(record, task.recipe, self.root)
-        self.records[task] = task.record("failed", reason or "") if reason or record is None else record
+        self.records[task] = record or task.record("failed", f"{task.record_path} went missing; run again.")
+
+    def adopt(self, tasks: list[Task], problems: Problems) -> None:
+        """Take the results of an earlier command: those made from the same recipe, by one version of the code."""
+        found = {task: read_record(self.root / task.record_path) for task in tasks}
+        codes = Counter(record.code for record in found.values() if record and record.status == "ok")
+        code = current_code() if current_code() in codes or not codes else codes.most_common(1)[0][0]
+        if code != current_code():
+            problems.note(f"The participant-level results were made by connflow {code}.")
+        refused = {}
+        for task, record in found.items():
+            reason = why_stale(record, task.recipe)
+            if record and not reason and record.status == "ok":
+                other = f"It was made by connflow {record.code}, and other results by {code}"
+                if fault := other if record.code != code else record.damage(self.root):
+                    reason = f"{fault}; run the participant level again."
+            self.records[task] = task.record("failed", reason or "") if reason or not record else record
+            if reason:
+                refused[task] = reason
+        # If a step has no result for anybody, it is the command that is wrong, not the runs.
+        usable = {(task.step, task.variant) for task in tasks if task not in refused}
+        faults: dict[Variant, str] = {}
+        for task, reason in refused.items():
+            if (task.step, task.variant) not in usable and task.variant.desc:
+                faults.setdefault(task.variant, f"{task.name} (and likewise the other runs): {reason}")
+        if faults:
+            raise InputError(*faults.values())

@@ -28,8 +28,11 @@ class Plan:
     """By name; empty at the group level."""
     covariates: pd.DataFrame = field(default_factory=pd.DataFrame)
     groups: list[str] = field(default_factory=list)
-    published: set[Variant] | None = None
+    chosen: set[Variant] | None = None
     """If set, only these combinations of atlas and strategy."""
+
+    doomed: list[str] = field(default_factory=list)
+    """Analyses that the foreseen exclusions will leave impossible."""
 
     @property
     def variants(self) -> dict[Variant, Denoising]:
@@ -38,7 +41,7 @@ class Plan:
             for atlas in self.atlases
             for strategy in self.strategies
         }
-        return {variant: every[variant] for variant in every if variant in (self.published or ())} or every
+        return {variant: every[variant] for variant in every if self.chosen is None or variant in self.chosen}
 
     def failures(self) -> list[str]:
         """The runs that are known to fail, each with its reason."""

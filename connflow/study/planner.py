@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 
 from connflow.errors import InputError, Problems, listing
 from connflow.io.named_atlases import known_name
@@ -19,8 +20,9 @@ from connflow.study.covariates import grouping_columns, run_covariates, with_qua
 from connflow.study.inputs import atlas_entries, find_dataset, own_atlas, resolve_atlases
 from connflow.study.plan import Plan
 from connflow.study.preflight import plan_runs
+from connflow.study.recipes import denoising_recipe, why_stale
 from connflow.study.settings import Settings
-from connflow.study.steps import TIMESERIES, resolve_steps, summary_steps
+from connflow.study.steps import TIMESERIES, StudyStep, resolve_steps, summary_steps
 from connflow.study.tasks import Variant
 
 Command = Literal["participant", "group", "all"]
@@ -97,8 +99,8 @@ def _adopt_published(plan: Plan, output: Path, problems: Problems) -> None:
         for subject in dict.fromkeys(run.subject for run in plan.dataset.runs)
         for path in sorted(output.glob(f"sub-{subject}/log/*_step-{TIMESERIES.name}_status.json"))
     )
-    published = {Variant(**record.variant): record for record in map(read_record, paths) if record}
-    if not published:
+    records = [record for record in map(read_record, paths) if record]
+    if not records:
         problems.error(
             f"{output} holds no results for these participants; run the participant level first, or use 'all'."
         )
@@ -109,12 +111,36 @@ def _adopt_published(plan: Plan, output: Path, problems: Problems) -> None:
                 visible = atlas if atlas and atlas.path.is_file() else None
                 plan.atlases[atlas.name if atlas else str(known_name(entry))] = visible
     else:
-        plan.atlases = dict.fromkeys(sorted(variant.atlas for variant in published))
-    used = {record.recipe["denoising.strategy"]: record.recipe["denoising.columns"] for record in published.values()}
+        plan.atlases = dict.fromkeys(sorted(record.variant["atlas"] for record in records))
+    used = {record.recipe["denoising.strategy"]: record.recipe["denoising.columns"] for record in records}
     found = [settings.denoising.replace(strategy=name, columns=columns) for name, columns in used.items()]
     plan.strategies = found if settings.strategies is None else settings.strategies
-    if not (settings.strategies and (settings.input.atlases or settings.atlases)):
-        plan.published = set(published)
+
+    # Of what was not named, a trial on a few people, or with other settings, is not what the user means now.
+    recipes = {variant: denoising_recipe(strategy, settings) for variant, strategy in plan.variants.items()}
+    variants = ((Variant(**record.variant), record) for record in records)
+    current = Counter(
+        variant for variant, record in variants if variant in recipes and not why_stale(record, recipes[variant])
+    )
+    named = bool(settings.input.atlases or settings.atlases), settings.strategies is not None
+
+    def rivals(variant: Variant) -> list[Variant]:
+        return [
+            other
+            for other in recipes
+            if all(a == b or not fixed for a, b, fixed in zip(variant, other, named, strict=True))
+        ]
+
+    plan.chosen = {
+        variant for variant in recipes if current[variant] == max(current[other] for other in rivals(variant))
+    }
+    if ignored := sorted(
+        {Variant(**record.variant).name for record in records} & {v.name for v in recipes.keys() - plan.chosen}
+    ):
+        problems.note(
+            f"The results of {listing(ignored)} are incomplete or have other settings, and are left aside; "
+            "name them with --atlases and --denoise-strategy to use them."
+        )
 
 
 def _check_steps(plan: Plan, command: Command, problems: Problems) -> None:
@@ -133,17 +159,28 @@ def _check_steps(plan: Plan, command: Command, problems: Problems) -> None:
             if command != "participant" and not any(step.accepts(run.entities) for run in plan.dataset.runs):
                 kinds = sorted({run.name.partition("_")[2] or run.name for run in plan.dataset.runs})
                 raise InputError(f"select matches no run; there are {listing(kinds)}.")
-            chosen = table.loc[[run.name for run in runs if step.accepts(run.entities)]].reset_index(drop=True)
-            if not isinstance(method := step.method, UsesCovariates) or chosen.empty:
+            names = [run.name for run in runs if step.accepts(run.entities)]
+            if not isinstance(method := step.method, UsesCovariates) or not names:
                 continue
             if command == "participant":
                 find_columns(method.covariate_names(), table)  # one job of many sees too few people for more
                 continue
-            if step.sources[0][1].level == "participant":
-                finer = chosen.filter(list(RUN_COLUMNS.values())[1:])
-                chosen = merge_rows(chosen.drop(columns=finer.columns), ["participant_id"])
-            for note in method.check_covariates(chosen):
+            for note in method.check_covariates(_rows_for(step, table.loc[names])):
                 problems.note(f"{step.name}: {note}")
+            for strategy in plan.strategies if plan.runs else ():
+                left = [name for name in names if strategy.name not in plan.runs[name].exclusions]
+                try:
+                    if len(left) < len(names):
+                        method.check_covariates(_rows_for(step, table.loc[left]))
+                except InputError as error:
+                    plan.doomed.append(f"{step.name} will fail after the exclusions under {strategy.name}: {error}")
+
+
+def _rows_for(step: StudyStep, runs: pd.DataFrame) -> pd.DataFrame:
+    """The covariates of the rows that the step's feature table will have."""
+    if step.sources[0][1].level != "participant":
+        return runs.reset_index(drop=True)
+    return merge_rows(runs.drop(columns=list(RUN_COLUMNS.values())[1:], errors="ignore"), ["participant_id"])
 
 
 def _condensed(failures: list[str], limit: int = 30) -> list[str]:

@@ -37,6 +37,8 @@ class RunPlan:
     """Those that can be foreseen; components from the image may add to them."""
     compcor: CompCor | None = None
     """Set if CompCor is computed from the image."""
+    censoring: Denoising | None = None
+    """Decides which volumes CompCor sees."""
     mem_gb: float = _PROCESS_GB
     regions: tuple[str, ...] = ()
     """Of supplied signals."""
@@ -81,8 +83,12 @@ def _plan_run(
     tissues = [tissue for tissue, role in _TISSUES.items() if role in run.files]
     if "bold" in run.files and _wants_compcor(settings.denoising, strategies, confounds, tissues):
         plan.compcor = settings.compcor
-    preview = plan.compcor.preview(n_volumes, tissues) if plan.compcor else None
-    motion = Confounds.of(confounds).framewise_displacement()
+    motion, preview = Confounds.of(confounds).framewise_displacement(), None
+    if plan.compcor:
+        plan.censoring = next(
+            (strategy for strategy in strategies if strategy.needs_image(confounds)), settings.denoising
+        )
+        preview = plan.compcor.preview(plan.censoring.volumes(confounds, n_volumes)[1], tissues)
     for strategy in strategies:
         try:
             denoiser = strategy.prepare(

@@ -34,7 +34,8 @@ def run_outcomes(ledger: Ledger, variant: Variant) -> dict[str, Record]:
     """For each run, the first record that is not ok, or else that of its signals. A failure outranks an exclusion."""
     rank = {"ok": 0, "excluded": 1, "failed": 2}
     outcomes: dict[str, Record] = {}
-    for task, record in _settled(ledger, variant):
+    regions = [(task, ledger.records[task]) for task in ledger.of(REGIONS, Variant(variant.atlas, ""))]
+    for task, record in _settled(ledger, variant) + regions:
         if task.step.level == "run" and rank[record.status] > rank[outcomes.setdefault(task.unit, record).status]:
             outcomes[task.unit] = record
     return outcomes

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from connflow.io.bids import Run
-from connflow.io.files import fingerprint, json_bytes
+from connflow.io.files import beside, fingerprint, json_bytes
 from connflow.io.records import Record
 from connflow.methods.denoising import Denoising
 from connflow.parameters import Method
@@ -22,6 +22,8 @@ def settings_recipe(section: str, method: Method) -> Recipe:
 def run_recipe(run: Run, settings: Settings) -> Recipe:
     """Files that are not on this machine are left out: the group level can do without them."""
     files = run.files | ({"regions": Path(settings.input.regions)} if settings.input.regions else {})
+    if "confounds" in files:
+        files["confounds JSON"] = beside(files["confounds"], ".json")
     recipe: Recipe = {f"file.{role}": fingerprint(path) for role, path in sorted(files.items()) if path.is_file()}
     recipe |= {"repetition_time": run.repetition_time, "earlier_band": list(run.band), "files": sorted(run.files)}
     if "bold" in run.files:
@@ -37,7 +39,7 @@ def denoising_recipe(strategy: Denoising, settings: Settings) -> Recipe:
     return settings_recipe("denoising", plain) | settings_recipe("compcor", settings.compcor)
 
 
-def why_stale(record: Record | None, expected: Mapping[str, Any], root: Path) -> str | None:
+def why_stale(record: Record | None, expected: Mapping[str, Any]) -> str | None:
     """Why the group level cannot use a participant-level result, or None if it can."""
     again = "run the participant level again"
     if record is None:
@@ -51,6 +53,4 @@ def why_stale(record: Record | None, expected: Mapping[str, Any], root: Path) ->
             f"The result was made with {key} = {json.dumps(used)}, but this command has {json.dumps(value)}; "
             f"give both levels the same options, or {again}."
         )
-    if missing := [name for name in record.all_files() if not (root / name).is_file()]:
-        return f"{missing[0]} is missing; {again}."
     return None

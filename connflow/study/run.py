@@ -8,8 +8,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from connflow.errors import InputError, Problems
+from connflow.errors import Problems
 from connflow.interfaces.publishing import WriteReport
+from connflow.io.records import withdraw
 from connflow.io.tables import write_table
 from connflow.study.executor import Executor
 from connflow.study.folders import check_folders, claim, describe_output, work_folder
@@ -69,7 +70,7 @@ def run_study(
     early = [task for task in ledger.tasks if task.step.stage < FIRST_GROUP_STAGE]
     late = [task for task in ledger.tasks if task.step.stage >= FIRST_GROUP_STAGE]
     if command == "group":
-        _adopt(ledger, early)
+        ledger.adopt(early, problems)
     todo = {"participant": early, "group": late, "all": early + late}[command]
 
     with claim(work, {task.owner for task in todo}), closing(Executor(settings.execution, work)) as executor:
@@ -85,26 +86,21 @@ def run_study(
         )
         if settings.execution.report:
             _write_reports(outcome, {task.owner for task in todo}, tables, executor)
+        else:
+            _withdraw_old_reports(output, todo, tables)
     return outcome
 
 
-def _adopt(ledger: Ledger, tasks: list[Task]) -> None:
-    for task in tasks:
-        ledger.adopt(task)
-    usable = {(task.step, task.variant) for task in tasks if ledger.records[task].status != "failed"}
-    # If a step has no result for anybody, it is the command that is wrong, not the runs.
-    faults = {
-        task.variant: f"{task.name} (and likewise the other runs): {ledger.records[task].reason}"
-        for task in reversed(tasks)
-        if (task.step, task.variant) not in usable and task.variant.desc and not _failed_itself(ledger, task)
-    }
-    if faults:
-        raise InputError(*faults.values())
+def _page(root: Path, owner: str) -> Path:
+    return root / ("report.html" if owner == "group" else f"{owner}.html")
 
 
-def _failed_itself(ledger: Ledger, task: Task) -> bool:
-    """Whether the record is the participant level's own, rather than a complaint that there is none to use."""
-    return bool(ledger.records[task].digest)
+def _withdraw_old_reports(root: Path, tasks: list[Task], tables: list[Path]) -> None:
+    """A page from before would describe results that have since changed."""
+    sources = [(task.owner, root / task.record_path) for task in tasks] + [("group", path) for path in tables]
+    for owner, source in sources:
+        if (page := _page(root, owner)).exists() and source.stat().st_mtime_ns > page.stat().st_mtime_ns:
+            withdraw(page)
 
 
 def _run_stage(plan: Plan, ledger: Ledger, tasks: list[Task], executor: Executor) -> None:
@@ -121,7 +117,7 @@ def _run_stage(plan: Plan, ledger: Ledger, tasks: list[Task], executor: Executor
         if sink in failures:
             ledger.settle(task, task.record("failed", failures[sink]))
         else:
-            ledger.adopt(task)
+            ledger.collect(task)
 
 
 def _write_reports(outcome: Outcome, owners: set[str], tables: list[Path], executor: Executor) -> None:
@@ -129,14 +125,12 @@ def _write_reports(outcome: Outcome, owners: set[str], tables: list[Path], execu
     for task in ledger.tasks:
         if task in ledger.records and (ledger.root / task.record_path).is_file():
             shown[task.owner].append(str(ledger.root / task.record_path))
-    links = [
-        owner for owner in shown if owner != "group" and (owner in owners or (ledger.root / f"{owner}.html").is_file())
-    ]
+    links = [owner for owner in shown if owner != "group" and (owner in owners or _page(ledger.root, owner).is_file())]
     pages = {"group": {"quality": [str(path) for path in tables], "links": links}} if tables else {}
     workflows, nodes = [], {}
     for owner in [*pages, *sorted(owners - {"group"})]:
         inputs: dict[str, Any] = pages.get(owner) or {"participant": owner}
-        page = ledger.root / ("report.html" if owner == "group" else f"{owner}.html")
+        page = _page(ledger.root, owner)
         nodes[page] = Step(
             WriteReport(root=str(ledger.root), records=shown[owner], **inputs), name="report", mem_gb=0.3
         )

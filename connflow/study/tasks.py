@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from connflow import __version__
+from connflow.interfaces.hashing import package_digest
 from connflow.io.bids import join_entities
 from connflow.io.records import Record, Status
 from connflow.study.steps import REGIONS, TIMESERIES, StudyStep
@@ -62,15 +64,19 @@ class Task:
         return "/".join([*folders, f"{name}{{}}_{ending}"])
 
     def record(self, status: Status = "ok", reason: str = "", methods: str = "") -> Record:
-        kind, variant = self.step.gives[0].kind, self.variant._asdict()
         return Record(
             self.step.name,
-            kind,
+            self.step.gives[0].kind,
             self.entities,
-            variant,
+            self.variant._asdict(),
             status,
             reason,
             self.recipe,
             methods.strip(),
+            code=current_code(),
             about=self.step.about or "",
         )
+
+
+def current_code() -> str:
+    return f"{__version__} ({package_digest()[:8]})"

@@ -56,7 +56,10 @@ def init_extraction_wf(
     settings = method.settings()
     prose = [describe_extraction(method, atlas) for atlas in atlases]
     if compcor:
-        censoring = {key: getattr(denoising or Denoising(), key) for key in CENSORING}
+        denoising = denoising or Denoising()
+        censoring = {key: getattr(denoising, key) for key in CENSORING}
+        if denoising.motion_limit != Denoising().motion_limit:
+            censoring["fd_thresh"] = denoising.motion_limit
         settings |= compcor.settings() | censoring | {"compcor": True}
         prose.append(describe_compcor(compcor))
     extract = Step(ExtractSignals(atlases=list(atlases), **settings), name="extract", mem_gb=mem_gb)

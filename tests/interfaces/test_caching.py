@@ -48,7 +48,7 @@ def test_the_key_sees_tiny_differences_and_the_code(inputs, monkeypatch):
     assert key(Denoise(**inputs, min_time=1e-11)) != key(Denoise(**inputs, min_time=1e-12))
     before = key(Denoise(**inputs))
     with monkeypatch.context() as patch:
-        patch.setattr(hashing, "_package_digest", lambda: "the next release")
+        patch.setattr(hashing, "package_digest", lambda: "the next release")
         hashing.code_digest.cache_clear()
         after = key(Denoise(**inputs))
     hashing.code_digest.cache_clear()

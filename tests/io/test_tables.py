@@ -174,3 +174,27 @@ def test_row_names_are_volumes_or_regions_only_where_that_is_plain(tmp_path):
     pd.DataFrame(VALUES, list("pqrs"), list("abc")).to_csv("signals.csv")
     with pytest.raises(InputError, match="unclear which are regions"):
         read_signals(tmp_path / "signals.csv")
+
+
+def test_headers_of_float_labels_and_columns_of_times_are_not_data(tmp_path):
+    pd.DataFrame(VALUES, pd.Index([0, 2.0, 4, 6], name="Time (s)"), list("abc")).to_csv("timed.csv")
+    pd.DataFrame(VALUES, columns=[2001.0, 2002.0, 2101.0]).to_csv("floats.csv", index=False)
+    for name in ("timed.csv", "floats.csv"):
+        np.testing.assert_array_equal(read_signals(tmp_path / name).values, VALUES)
+
+
+def test_gaps_in_the_row_numbers_are_censored_volumes(tmp_path):
+    pd.DataFrame(VALUES, [0, 1, 4, 5], list("abc")).to_csv("signals.csv")
+    np.testing.assert_array_equal(read_signals(tmp_path / "signals.csv").values, np.insert(VALUES, [2, 2], np.nan, 0))
+
+
+def test_a_regions_table_that_disagrees_with_the_header_never_mislabels():
+    path = write("signals.tsv", SIGNALS)
+    np.testing.assert_array_equal(
+        read_signals(path, pd.DataFrame({"name": ["MID", "Left", "Right"]}))["MID"], VALUES[:, 2]
+    )
+    with pytest.raises(InputError, match="'left' in column 1"):
+        read_signals(path, pd.DataFrame({"name": ["middle", "left", "right"]}))
+    numbered = write("signals.tsv", SIGNALS.replace("left\tright\tmid", "10\t11\t12"))
+    with pytest.raises(InputError, match="'10' in column 1"):
+        read_signals(numbered, pd.DataFrame({"name": list("abc"), "index": [11, 10, 12]}))

@@ -229,3 +229,16 @@ def test_constant_and_incomplete_regions_are_missing_not_zero():
 def test_unfit_confounds_are_refused(change, settings, message):
     with pytest.raises(InputError, match=message):
         denoise(confounds=as_labeled(change(confounds_table(300)), ("volume", "confound")), **settings)
+
+
+def test_a_volume_of_zeros_is_censored():
+    signals = SIGNALS.copy()
+    signals[40] = 0
+    np.testing.assert_allclose(denoise(signals).values, denoise(confounds=confounds_table(300, spikes=[40])).values)
+
+
+def test_a_plain_data_frame_gives_components_and_an_empty_displacement_column_is_ignored():
+    table = confounds_table(300).assign(w_comp_cor_00=SIGNALS[:, 0], c_comp_cor_00=SIGNALS[:, 1])
+    table[MOTION] *= 1e-4
+    metadata = denoise(confounds=table.assign(framewise_displacement=np.nan), strategy="acompcor").metadata
+    assert metadata["ConfoundRegressors"][-2:] == ["w_comp_cor_00", "c_comp_cor_00"] and not metadata["CensoredVolumes"]

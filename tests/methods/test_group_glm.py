@@ -49,6 +49,7 @@ def table_of(values, runs):
         ("group * age", "age:group", {"group[T.control]:age": 1}),
         ("group * age", "group", {"group[T.control]": 1, "group[T.control]:age": PEOPLE["age"].mean()}),
         ("group * age", "age", {"age": 1, "group[T.control]:age": np.mean(PEOPLE["group"] == "control")}),
+        ("group * age", "group[T.control]:age", {"group[T.control]:age": 1}),
         ("1", None, {"Intercept": 1}),
         ("center(age)", "Intercept", {"Intercept": 1}),
         ("age", "mean", {"Intercept": 1, "age": PEOPLE["age"].mean()}),
@@ -171,6 +172,8 @@ def test_a_formula_cannot_run_code(formula, tmp_path):
         (FULL, "age + 1", "cannot be read"),
         (FULL, "", "cannot be read"),
         (FULL, None, "say what to test"),
+        ("age + age^2", "age", r"write I\(age\*\*2\)"),
+        ("group * site * age", "group:site", "would be tested only at zero"),
         ("y ~ group", "group", "only the predictors"),
         ("group +", "group", "cannot be read"),
         ("log(age - 30)", None, "not a finite number for sub-"),
@@ -183,3 +186,19 @@ def test_mistakes_are_explained(formula, contrast, message):
     people = PEOPLE.assign(score=[*map(str, range(N - 1)), "unknown"], sex=np.tile(["F", "M", "m"], N // 3))
     with pytest.raises(InputError, match=message):
         fit(formula, contrast, people=people)
+
+
+def test_a_data_frame_of_features_is_joined_on_its_ids():
+    frame = pd.DataFrame(VALUES, PEOPLE["participant_id"])
+    for features in (frame, frame.rename_axis(None), frame.reset_index()):
+        np.testing.assert_array_equal(fit(values=features, people=PEOPLE[::-1]).values, fit().values)
+
+
+def test_levels_coded_as_numbers_are_never_taken_for_a_slope_or_averaged():
+    people = PEOPLE.assign(site=np.tile([1000001.0, 1000002, 2000000], N // 3))
+    np.testing.assert_allclose(fit("C(site)", "site", people=people)["F"], fit("site", "site")["F"])
+    assert "write C(site)" in fit("site", "site", people=people).metadata["Notes"][0]
+    with pytest.raises(InputError, match=r"write C\(site\)"):
+        fit("site", "site[1000002] - site[1000001]", people=people)
+    with pytest.raises(InputError, match="differs between the runs"):
+        fit("C(site)", "site", np.vstack([VALUES, VALUES]), pd.concat([people, people.assign(site=5.0)]))

@@ -262,3 +262,38 @@ def test_a_users_own_mean_fd_stays_the_covariate(study, fmriprep):
         assert "Your own mean_fd" in study(*options, level="all", people=None, output=column).text
     assert tsv(one("age/group", "*/*results.tsv")).equals(tsv(one("mean_fd/group", "*/*results.tsv")))
     assert tsv(one("age/group/qc", "*runs.tsv"))["mean_fd"].max() < 1
+
+
+def test_a_trial_of_another_strategy_and_a_changed_sidecar_do_not_reach_the_group(study, fmriprep):
+    study(people=None)
+    study("--denoise-strategy", "24P")
+    study("--denoise-strategy", "gsr_only", "--fd-thresh", 0.3, people=None)
+    assert "desc-24P, atlas-Demo_desc-gsronly are incomplete or have other" in study(level="group", people=None).text
+    assert one("out/group/patients", "*results.tsv").name == "atlas-Demo_desc-acompcor_results.tsv"
+    path = one(fmriprep, "sub-01/func/*confounds*.json")
+    write(path, path.read_text().replace('"WM"', '"CSF"', 1))
+    assert "confounds JSON file has changed" in study(level="group", people=None, status=1).text
+
+
+def test_compcor_sees_the_volumes_that_its_strategy_keeps(study, fmriprep):
+    with (fmriprep / "study.toml").open("a") as file:
+        file.write('[strategy.strict]\ncolumns = ["w_comp_cor_*", "cosine*"]\nfd_thresh = 0.15\n')
+    image = ("--set", "denoising.compcor_source=image")
+    study(*image)
+    kept = tsv(f"{RUN}_stat-mean_desc-strict_timeseries.tsv").notna().all(axis=1)
+    assert list(tsv(f"{RUN}_desc-strict_design.tsv")["w_comp_cor_00"] != 0) == list(kept) and kept.sum() < 85
+    assert "run them one at a time" in study(*image, "--denoise-strategy", "strict", "acompcor", status=2).text
+
+
+def test_censored_volumes_do_not_come_back_through_signals_computed_from_the_image(study, fmriprep):
+    path = one(fmriprep, "sub-01/func/*confounds*.tsv")
+    save_table(path, tsv(path)[MOTION].assign(framewise_displacement=(np.arange(90) == 30) * 1.0))
+    study("--denoise-strategy", "36P", "acompcor", output="before")
+    image = nb.load(one(fmriprep, "sub-01/func/*bold.nii.gz"))
+    save_image(image.get_filename(), image.get_fdata() * np.where(np.arange(90) == 30, 3, 1), image.affine)
+    study("--denoise-strategy", "36P", "acompcor")
+    for strategy in ("36P", "acompcor"):
+        matrices = (
+            tsv(one(output, f"sub-01/func/*{strategy}_relmat.tsv"), index_col=0) for output in ("before", "out")
+        )
+        np.testing.assert_allclose(*matrices, atol=1e-8)

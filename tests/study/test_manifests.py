@@ -207,3 +207,28 @@ def test_two_commands_cannot_work_on_the_same_participant_but_can_on_different_o
     with claim(tmp_path / "out_work", ["sub-01"]):
         same, other = (subprocess.run([*command, label], capture_output=True, text=True) for label in ("01", "02"))
     assert (same.returncode, other.returncode) == (2, 0) and "Another connflow is working on sub-01" in same.stderr
+
+
+def test_results_of_two_versions_or_altered_ones_are_not_mixed(connflow, manifest, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("connflow.study.tasks.__version__", "0.0.1")
+        connflow(manifest, "out", "participant")
+    assert "were made by connflow 0.0.1" in connflow(manifest, "out", "group", *TEST).text
+    connflow(manifest, "out", "participant", "--participant-label", *(f"{number:02d}" for number in range(2, 13)))
+    shutil.copy(one("out/sub-03/func", "*relmat.tsv"), one("out/sub-02/func", "*relmat.tsv"))
+    connflow(manifest, "out", "group", *TEST, status=1)
+    reasons = tsv(one("out/group/qc", "*runs.tsv"))["reason"]
+    assert "made by connflow 0.0.1" in reasons[0] and "was altered" in reasons[1] and set(results()["n"]) == {10}
+    connflow(manifest, "out", "all", *TEST)
+
+
+def test_a_report_does_not_outlive_the_results_it_shows(connflow, manifest):
+    connflow(manifest, "out", "all", report=True)
+    connflow(manifest, "out", "all")
+    assert len(list(Path("out").glob("*.html"))) == 13
+    connflow(manifest, "out", "all", "--low-pass", 0.2)
+    assert not list(Path("out").glob("*.html")) and Path("out/report.html.outdated").exists()
+
+
+def test_check_foresees_an_analysis_that_exclusions_leave_impossible(connflow, manifest):
+    assert "test will fail after the exclusions" in connflow("check", manifest, *TEST, "--min-time", 999, status=1).text
