@@ -14,7 +14,7 @@ from connflow.io.images import Image, SpilledSeries
 from connflow.labeled import Array, LabeledArray
 from connflow.methods.compcor import CompCor
 from connflow.methods.denoising import Denoising
-from connflow.methods.grids import Grid, Mask, signal_voxels
+from connflow.methods.grids import Grid, Mask, Resampler, signal_voxels
 
 #: The settings of `Denoising` that decide which volumes CompCor sees.
 CENSORING = ("dummy_scans", "fd_thresh")
@@ -78,9 +78,9 @@ class SeriesReader:
             if image := self._interface._read(role, Image):
                 probability = np.nan_to_num(image.read().astype(np.float32))
                 tissues[name] = np.zeros_like(allowed)
-                for part in np.array_split(np.flatnonzero(allowed), -(-int(allowed.sum()) // 2**16)):
-                    sample = grid_of(image).interpolator(Mask(grid, part).positions_in(grid_of(image)))
-                    tissues[name][part] = sample @ probability >= self._method.tissue_threshold - 1e-6
+                resample = Resampler(Mask(grid, np.flatnonzero(allowed)), grid_of(image))
+                sampled = resample(probability, np.flatnonzero(probability != 0))
+                tissues[name][allowed] = sampled >= self._method.tissue_threshold - 1e-6
         return tissues
 
     def with_compcor(self, wanted: Array) -> Array:

@@ -94,7 +94,8 @@ def _download(name: str, space: str, *, with_image: bool) -> None:
             try:
                 client.get(space, resolution=2, atlas=atlas, desc=desc, suffix=suffix, extension=".nii.gz")
             except BaseException:
-                target.write_bytes(b"")  # half a download must not pass for the atlas
+                if target.is_file():
+                    target.write_bytes(b"")  # half a download must not pass for the atlas
                 raise
     except (OSError, RuntimeError) as error:
         raise InputError(_not_here(name, space, f"could not be downloaded ({type(error).__name__})")) from None

@@ -35,7 +35,9 @@ def oas(scores: Array) -> tuple[Array, dict[str, Any]]:
 
 def _shrink(sample: Array, error: float, distance: float) -> tuple[Array, dict[str, Any]]:
     shrinkage = float(np.clip(error / distance, 0, 1)) if distance > 0 else 1.0
-    return (1 - shrinkage) * sample + shrinkage * np.eye(len(sample)), {"Shrinkage": shrinkage}
+    sample *= 1 - shrinkage
+    np.fill_diagonal(sample, 1)
+    return sample, {"Shrinkage": shrinkage}
 
 
 class Estimator(NamedTuple):
@@ -91,7 +93,8 @@ class Connectivity(Method):
         correlation = self.kind.endswith("correlation")
         if correlation:
             scale = np.sqrt(matrix.diagonal())
-            matrix = np.clip(matrix / np.outer(scale, -scale if self.inverts else scale), -1, 1)
+            matrix *= np.outer(1 / scale, (-1 if self.inverts else 1) / scale)
+            np.clip(matrix, -1, 1, out=matrix)
             np.fill_diagonal(matrix, 1)
         else:
             matrix = matrix * np.outer(spread, spread)
@@ -135,7 +138,7 @@ def standardise(values: Array) -> tuple[Array, Array, Array]:
 def _invert(matrix: Array, n_volumes: int, degrees: float | None) -> Array:
     from scipy.linalg import lapack
 
-    factor, failed = lapack.dpotrf(matrix, lower=True)
+    factor, failed = lapack.dpotrf(matrix.T, lower=True)
     singular = failed or lapack.dpocon(factor, np.abs(matrix).sum(axis=0).max(), uplo="L")[0] < _SINGULAR
     if singular or (degrees is not None and degrees < len(matrix)):
         left = f" with {degrees:.0f} degrees of freedom" if degrees is not None else ""
@@ -143,5 +146,5 @@ def _invert(matrix: Array, n_volumes: int, degrees: float | None) -> Array:
             f"The covariance of {len(matrix)} regions from {n_volumes} volumes{left} is rank-deficient, so it "
             'has no inverse; use estimator = "ledoit_wolf".'
         )
-    inverse, _ = lapack.dpotri(factor, lower=True)
-    return inverse + np.tril(inverse, -1).T
+    root, _ = lapack.dtrtri(factor, lower=True, overwrite_c=True)
+    return root.T @ root

@@ -63,10 +63,11 @@ def _gram(weights: Any, used: Array) -> Array:
     """``W W'`` over the voxels in use."""
     gram = np.zeros((weights.shape[0],) * 2)
     for start in range(0, len(used), 4096):
-        part = weights[:, start : start + 4096]
-        part = (part.toarray() if sparse.issparse(part) else part) * used[start : start + 4096]
-        rows = np.flatnonzero(part.any(axis=1))
-        part = part[rows]
+        part, rows = weights[:, start : start + 4096], np.arange(len(gram))
+        if sparse.issparse(part):  # few maps reach any one slab
+            rows = np.flatnonzero(np.bincount(part.indices))
+            part = part[rows].toarray()
+        part = part * used[start : start + 4096]
         gram[np.ix_(rows, rows)] += part @ part.T
     return gram
 

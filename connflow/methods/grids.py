@@ -10,6 +10,7 @@ from scipy import sparse
 
 from connflow.labeled import Array
 
+_SLAB = 2**13
 _SNAP = 1e-4  # headers keep affines in float32, so equal grids differ by about this many voxels
 
 
@@ -117,3 +118,25 @@ def signal_voxels(volumes: Array) -> Array:
         return filled
     low, high = np.percentile(level[filled], [10, 98])
     return filled if low < -0.1 * high else level > 0.1 * high
+
+
+class Resampler:
+    """Trilinear interpolation of flat volumes on `source` at the voxels of a mask.
+
+    It works slab by slab: small matrices are quicker to build, and most slabs of a compact map are empty.
+    """
+
+    def __init__(self, mask: Mask, source: Grid) -> None:
+        slabs = np.array_split(mask.voxels, max(1, len(mask.voxels) // _SLAB))
+        self._matrices = [source.interpolator(Mask(mask.grid, slab).positions_in(source)) for slab in slabs]
+        self._reach = [(m.indices.min(initial=source.size), m.indices.max(initial=-1) + 1) for m in self._matrices]
+
+    def __call__(self, volume: Array, filled: Array) -> Array:
+        """`filled` lists, in order, the voxels of `volume` that are not zero."""
+        ends = np.searchsorted(filled, self._reach)
+        return np.concatenate(
+            [
+                matrix @ volume if stop > start else np.zeros(matrix.shape[0], np.float32)
+                for matrix, (start, stop) in zip(self._matrices, ends, strict=True)
+            ]
+        )

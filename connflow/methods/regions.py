@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from connflow.labeled import Array, LabeledArray
-from connflow.methods.grids import Grid, Mask
+from connflow.methods.grids import Grid, Mask, Resampler
 
 _DENSE_ABOVE = 0.3
 _OVERLAY_SLICES = 7
@@ -61,7 +61,7 @@ def label_weights(mask: Mask, grid: Grid, voxels: Array, regions: Array, n_regio
 
 def map_weights(mask: Mask, grid: Grid, maps: Iterable[Array], n_maps: int) -> RegionWeights:
     """Trilinear sampling of flat maps, taken one at a time so that the atlas is never whole in memory."""
-    sample = grid.interpolator(mask.positions_in(grid))
+    resample = Resampler(mask, grid)
     parts = np.array_split(np.arange(grid.size, dtype=np.int32), -(-grid.size // 2**14))
     held = np.concatenate([mask.holds(grid, grid.indices(part)) for part in parts])
     rows, dense, inside, centres = [], None, np.zeros(n_maps), np.full((n_maps, 3), np.nan)
@@ -74,7 +74,7 @@ def map_weights(mask: Mask, grid: Grid, maps: Iterable[Array], n_maps: int) -> R
         if total := mass.sum(dtype=float):
             inside[number] = mass[held[voxels]].sum(dtype=float) / total
             centres[number] = _peak_centre(grid, voxels, mass)
-        sampled = sample @ volume
+        sampled = resample(volume, voxels)
         # The maps of one atlas are alike in this, and holding both forms until the last would double the memory.
         if number == 0 and np.count_nonzero(sampled) > _DENSE_ABOVE * len(sampled):
             dense = np.empty((n_maps, len(sampled)))
