@@ -125,6 +125,6 @@ class Act(Interface):
             raise KeyError("a bug")
         if self.inputs.act == "hang":
             Path(self.inputs.log).write_text(str(os.getpid()))
-        time.sleep({"wait": 0.4, "hang": 60}.get(self.inputs.act, 0))
+        time.sleep({"wait": 1, "hang": 60}.get(self.inputs.act, 0))
         self._results["value"] = [start, time.time(), np.random.random()]  # noqa: NPY002
         return {}
