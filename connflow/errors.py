@@ -61,9 +61,11 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def suggest(word: str, options: Iterable[object]) -> str:
-    """A sentence that offers the closest option, or lists them if none is close."""
+def suggest(word: str, options: Iterable[object], otherwise: str | None = None) -> str:
+    """A sentence that offers the closest option. If none is close: `otherwise`, or else a list of them."""
     by_case = {str(option).casefold(): str(option) for option in options}
     if close := get_close_matches(word.casefold(), by_case, n=1):
         return f"Did you mean '{by_case[close[0]]}'?"
+    if otherwise is not None:
+        return otherwise
     return f"Choose from: {listing(by_case.values(), 20)}." if by_case else "There are none to choose from."

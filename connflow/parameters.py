@@ -124,7 +124,6 @@ def _explain(method: type, error: ValidationError, settings: Mapping[str, Any]) 
         else:
             value = settings[key]
             choices = re.findall(r'"([^"]+)"', known[key].accepts)
-            hint = suggest(value, choices) if isinstance(value, str) and choices else ""
-            hint = hint if hint.startswith("Did") else ""
+            hint = suggest(value, choices, otherwise="") if isinstance(value, str) else ""
             messages.append(f"{key}: got {value!r} but needs {known[key].accepts}. {hint}".strip())
     return messages

@@ -12,7 +12,7 @@ from connflow.interfaces.base import InputSpec, Interface, from_inputs, input_fi
 from connflow.io.confounds import read_confounds
 from connflow.io.images import Image, SpilledSeries
 from connflow.labeled import Array, LabeledArray
-from connflow.methods.compcor import CompCor
+from connflow.methods.compcor import TISSUE_MASKS, CompCor
 from connflow.methods.denoising import Denoising
 from connflow.methods.grids import Grid, Mask, Resampler, signal_voxels
 
@@ -42,8 +42,7 @@ class SeriesReader:
     def __init__(self, interface: Interface, folder: Path, *, compcor: bool, whole_mask: bool) -> None:
         self._interface = interface
         self.image = Image(interface.inputs.bold)
-        if self.image.n_volumes < 2:
-            raise InputError(f"{self.image.path} is a single volume; give a 4-D series.")
+        self.image.check_is_series()
         self._method = from_inputs(CompCor, interface.inputs) if compcor else None
         given = interface._read("mask", Image)
         brain = self._brain(given)
@@ -74,7 +73,7 @@ class SeriesReader:
     def _tissues(self, allowed: Array) -> dict[str, Array]:
         assert self._method
         tissues, grid = {}, grid_of(self.image)
-        for name, role in (("WM", "wm_mask"), ("CSF", "csf_mask")):
+        for name, role in TISSUE_MASKS.items():
             if image := self._interface._read(role, Image):
                 probability = np.nan_to_num(image.read().astype(np.float32))
                 tissues[name] = np.zeros_like(allowed)

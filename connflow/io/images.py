@@ -64,6 +64,10 @@ class Image:
         unit = {"msec": 1e-3, "usec": 1e-6}.get(self._header.get_xyzt_units()[1], 1.0)
         return float(self._header["pixdim"][4]) * unit
 
+    def check_is_series(self) -> None:
+        if self.n_volumes < 2:
+            raise InputError(f"{self.path} is a single volume; give a 4-D series.")
+
     def check_same_grid(self, other: "Image") -> None:
         if self.shape != other.shape or not np.allclose(self.affine, other.affine, atol=1e-2):
             raise InputError(

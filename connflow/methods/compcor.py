@@ -13,6 +13,8 @@ from connflow.parameters import Method
 
 #: fMRIPrep's high-pass period, in seconds.
 COSINE_PERIOD = 128.0
+#: The input that marks each tissue.
+TISSUE_MASKS = {"WM": "wm_mask", "CSF": "csf_mask"}
 _PREFIXES = {"WM": "w", "CSF": "c", "combined": "a", "temporal": "t"}
 _MEANS = {"WM": "white_matter", "CSF": "csf", "brain": "global_signal"}
 _CHUNK_VALUES = 2**19

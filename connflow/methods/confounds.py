@@ -127,8 +127,7 @@ def _describe_missing(missing: list[str], confounds: Confounds) -> str:
             f"There is no confounds table to take {listing(bases)} from; supply one, or choose a strategy "
             "that needs none, such as 'none'."
         )
-    hint = suggest(bases[0], confounds.columns)
-    hint = hint if hint.startswith("Did") else "Add the columns or choose another strategy."
+    hint = suggest(bases[0], confounds.columns, otherwise="Add the columns or choose another strategy.")
     return f"{confounds.source} has no column {listing(bases)}. {hint}"
 
 

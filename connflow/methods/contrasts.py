@@ -9,7 +9,7 @@ import pandas as pd
 
 from connflow.errors import InputError, listing, suggest
 from connflow.labeled import Array
-from connflow.methods.formulas import Design, factor_columns, match_name, parse_formula
+from connflow.methods.formulas import Design, factor_columns, level_name, match_name, parse_formula
 
 _OPERAND = re.compile(r"(?<![\w.])(?P<name>C\([^()]*\)|`[^`]+`|[^\W\d][\w.]*)(?:\[(?P<level>[^\]]*)\])?")
 
@@ -79,7 +79,7 @@ def _operand(name: str, level: str | None, design: Design) -> Array:
 
 def _levels(design: Design, column: str) -> dict[str, Any]:
     values = sorted(design.people[column].unique())
-    return {value if isinstance(value, str) else f"{value:.15g}": value for value in values}
+    return {level_name(value): value for value in values}
 
 
 def _named(text: str, design: Design) -> tuple[Array, str] | None:

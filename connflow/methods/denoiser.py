@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from connflow.labeled import Array
+from connflow.methods.linear_model import orthonormal
 
 Band = tuple[float | None, float | None]
 
@@ -38,8 +39,7 @@ class Denoiser:
         design = self._condition(self.design)
         norms = np.linalg.norm(design, axis=0)
         alive = norms > 1e-12 * np.linalg.norm(self.design[self.kept], axis=0)
-        vectors, values, _ = np.linalg.svd(design[:, alive] / norms[alive], full_matrices=False)
-        return vectors[:, values > 1e-9]
+        return orthonormal(design[:, alive])
 
     def degrees_of_freedom(self, earlier: Band = (None, None)) -> float:
         """Kept volumes x 2 x TR x bandwidth, less what is regressed out. `earlier` is a filter applied before."""

@@ -97,6 +97,11 @@ def declared_factors(text: str) -> set[str]:
     return {name for factor in factors if factor.expr.startswith("C(") for name in factor_columns(factor)}
 
 
+def level_name(value: Any) -> str:
+    """A covariate's value as users write it: 2, not 2.0."""
+    return value if isinstance(value, str) else f"{value:.15g}"
+
+
 def _spelling(text: Any) -> str:
     return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", str(text)).casefold().rstrip(".,;"))
 

@@ -1,46 +1,24 @@
 """The group-level linear model."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
 from annotated_types import Ge, Le, MinLen
 
-from connflow.errors import InputError, counted, listing
+from connflow.errors import InputError, counted
 from connflow.labeled import Array, LabeledArray
-from connflow.methods.contrasts import contrast_weights
-from connflow.methods.features import are_edges, as_feature_table, average_rows, collapse_runs, join_covariates
+from connflow.methods.features import are_edges, as_feature_table, average_rows, join_covariates
 from connflow.methods.formulas import (
-    Design,
-    build_design,
-    declared_factors,
-    find_columns,
-    formula_columns,
     parse_formula,
 )
-from connflow.methods.linear_model import Hypothesis, false_discovery_rate, least_squares, split_design
+from connflow.methods.group_model import FEWEST_DEGREES, GroupModel, build_model, model_columns
+from connflow.methods.linear_model import false_discovery_rate, least_squares, split_design
 from connflow.methods.permutation import FeatureSet, family_wise_p
 from connflow.parameters import Fraction, Method, Seed
 
-_FEWEST_DEGREES = 2
 _ALPHA = 0.05
-
-
-@dataclass(frozen=True, eq=False)
-class _Model:
-    design: Design
-    weights: Array
-    contrast: str
-    hypothesis: Hypothesis
-    blocks: Array | None
-    """None for a one-sample test, which permutes nothing."""
-    rows: Array
-    """Each run's participant, counting also those who are left out."""
-    complete: Array
-    """Per participant: whether they have every covariate."""
-    notes: list[str]
 
 
 class GroupGLM(Method):
@@ -68,12 +46,11 @@ class GroupGLM(Method):
         parse_formula(self.formula)
 
     def covariate_names(self) -> list[str]:
-        names = formula_columns(self.formula)
-        return [*names, self.blocks] if self.blocks and self.blocks not in names else names
+        return model_columns(self.formula, self.blocks)
 
     def check_covariates(self, runs: pd.DataFrame) -> list[str]:
         """Raise `InputError` unless these runs allow the test; give remarks on who would be left out."""
-        return self._model(runs).notes
+        return build_model(runs, self.formula, self.contrast, self.blocks).notes
 
     def compute(self, features: Any, covariates: pd.DataFrame, *, n_threads: int = 1) -> LabeledArray:
         """Features x (n, effect, t or F, p, p_fdr, p_fwe).
@@ -83,7 +60,7 @@ class GroupGLM(Method):
         """
         self.check_parameters()
         table = as_feature_table(features)
-        model = self._model(_covariates_by_row(table, covariates))
+        model = build_model(_covariates_by_row(table, covariates), self.formula, self.contrast, self.blocks)
         values = average_rows(table.values, model.rows)
         if not model.complete.all():
             values = values[model.complete]
@@ -95,7 +72,7 @@ class GroupGLM(Method):
             hypothesis = (
                 model.hypothesis if present.all() else split_design(model.design.matrix[present], model.weights)
             )
-            if hypothesis is None or hypothesis.degrees_of_freedom < _FEWEST_DEGREES:
+            if hypothesis is None or hypothesis.degrees_of_freedom < FEWEST_DEGREES:
                 continue
             part = values if len(columns) == values.shape[1] and present.all() else values[:, columns][present]
             reduced = hypothesis.reduce(part)
@@ -118,51 +95,7 @@ class GroupGLM(Method):
         labels = {"feature": table.columns, "statistic": pd.Index(statistics)}
         return LabeledArray(results.T, ("feature", "statistic"), labels, self._metadata(table, model, results))
 
-    def _model(self, runs: pd.DataFrame) -> _Model:
-        columns = find_columns(self.covariate_names(), runs)
-        _check_independent(runs, list(columns.values()))
-        factors = declared_factors(self.formula) | {self.blocks}
-        people, rows = collapse_runs(
-            runs, list(columns.values()), [columns[name] for name in columns if name in factors]
-        )
-        people = people[list(columns.values())].set_axis(list(columns), axis=1)
-        notes = [
-            f"Left out for having no {column}: {listing(people.index[absent], 100)}."
-            for column in people
-            if (absent := people[column].isna().to_numpy()).any()
-        ]
-        complete = people.notna().all(axis=1).to_numpy()
-        if complete.sum() <= _FEWEST_DEGREES:
-            raise InputError(
-                f"Only {counted(complete.sum(), 'participant')} can enter the model. {' '.join(notes)}".strip()
-            )
-        design = build_design(self.formula, people[complete])
-        notes += [
-            f"{column} is fitted as a slope; if its {values.nunique()} values are codes, write C({column})."
-            for column, values in design.people.filter(formula_columns(self.formula)).select_dtypes("number").items()
-            if column not in declared_factors(self.formula) and _looks_like_codes(values)
-        ]
-        weights, contrast = contrast_weights(self.contrast, design)
-        if (hypothesis := split_design(design.matrix, weights)) is None:
-            raise InputError(_why_not_estimable(contrast, design))
-        if hypothesis.degrees_of_freedom < _FEWEST_DEGREES:
-            raise InputError(
-                f"{complete.sum()} participants are too few for a model with {len(design.names)} columns "
-                f"({listing(design.names)}); add participants or shorten the formula."
-            )
-        blocks = pd.factorize(people[self.blocks][complete])[0] if self.blocks else np.zeros(complete.sum(), int)
-        if hypothesis.is_one_sample:
-            if self.blocks:
-                notes.append("A one-sample test flips each person's sign, so blocks play no part.")
-            return _Model(design, weights, contrast, hypothesis, None, rows, complete, notes)
-        if not hypothesis.varies_within(blocks):
-            raise InputError(
-                f"blocks: permuting within {self.blocks} leaves nothing to permute for '{contrast}', which "
-                "does not vary within the blocks. Remove blocks, or test something that varies within them."
-            )
-        return _Model(design, weights, contrast, hypothesis, blocks, rows, complete, notes)
-
-    def _metadata(self, table: LabeledArray, model: _Model, results: Array) -> dict[str, Any]:
+    def _metadata(self, table: LabeledArray, model: GroupModel, results: Array) -> dict[str, Any]:
         people, tested = model.design.people, np.isfinite(results[3])
         noun = "edge" if are_edges(table.columns) else "feature"
         found = f"{np.sum(results[4] <= _ALPHA):,} at FDR 0.05"
@@ -194,10 +127,6 @@ class GroupGLM(Method):
         }
 
 
-def _looks_like_codes(values: pd.Series) -> bool:
-    return bool(2 < values.nunique() <= min(12, len(values) / 3) and (values % 1 == 0).all())
-
-
 def _covariates_by_row(table: LabeledArray, covariates: pd.DataFrame) -> pd.DataFrame:
     if "run" in table.labels:
         return join_covariates(table, covariates)
@@ -205,25 +134,6 @@ def _covariates_by_row(table: LabeledArray, covariates: pd.DataFrame) -> pd.Data
         raise InputError(f"The features have {len(table.values)} rows but the covariates {len(covariates)}.")
     runs = covariates.reset_index(drop=True)
     return runs if "participant_id" in runs else runs.assign(participant_id=runs.index)
-
-
-def _check_independent(runs: pd.DataFrame, modelled: list[str]) -> None:
-    """Runs of one session and task are averaged; anything else would count a person twice, or mix tasks."""
-    for column in ("task", "session"):
-        if column not in runs:
-            continue
-        several = runs.groupby("participant_id")[column].nunique() > 1
-        levels = sorted(runs[column].dropna().unique())
-        advice = f'choose one with select = {{{column} = "{levels[0]}"}}' if levels else ""
-        if several.any():
-            raise InputError(
-                f"Some participants ({listing(several.index[several], 3)}) have more than one {column} "
-                f"({listing(levels)}), and these are not independent; {advice}."
-            )
-        if column == "task" and len(levels) > 1 and column not in modelled:
-            raise InputError(
-                f"The participants did different tasks ({listing(levels)}); add task to the formula, or {advice}."
-            )
 
 
 def _by_missingness(values: Array, min_present: float) -> Iterator[tuple[Array, Array]]:
@@ -236,17 +146,3 @@ def _by_missingness(values: Array, min_present: float) -> Iterator[tuple[Array, 
         present = known[:, columns[0]]
         if present.any() and present.mean() >= min_present:
             yield present, columns
-
-
-def _why_not_estimable(contrast: str, design: Design) -> str:
-    message = (
-        f"contrast: '{contrast}' cannot be estimated, because it is confounded with other terms of the formula "
-        "or does not vary. Remove the term that it is confounded with, or add people who tell them apart."
-    )
-    factors = [column for column in design.people if design.people[column].nunique() <= 30]
-    for tested in (column for column in factors if column.casefold() in contrast.casefold()):
-        for other in (column for column in factors if column != tested):
-            counts = pd.crosstab(design.people[other], design.people[tested])
-            if ((counts > 0).sum(axis=0) == 1).any() or ((counts > 0).sum(axis=1) == 1).all():
-                return f"{message}\n{counts.to_string()}"
-    return message

@@ -7,7 +7,7 @@ from scipy import special
 from connflow.errors import Excluded, InputError
 from connflow.labeled import Array, LabeledArray
 from connflow.methods.features import are_edges, average_rows, collapse_runs, join_covariates, to_matrix
-from connflow.methods.formulas import find_columns
+from connflow.methods.formulas import find_columns, level_name
 from connflow.parameters import Method
 
 MAX_LEVELS = 50
@@ -16,7 +16,7 @@ _FEWEST_FOR_QC_FC = 5
 
 def level_names(values: pd.Series) -> pd.Series:
     """A covariate as text, with missing values left missing."""
-    return values.map(lambda value: value if isinstance(value, str) else f"{value:.15g}", na_action="ignore")
+    return values.map(level_name, na_action="ignore")
 
 
 class GroupMean(Method):

@@ -52,6 +52,10 @@ class Plan:
     def tasks(self) -> list[Task]:
         """Each task comes after those that it reads."""
         checksums = {name: {"atlas_checksum": atlas.checksum} if atlas else {} for name, atlas in self.atlases.items()}
+        shared = {
+            variant: checksums[variant.atlas] | denoising_recipe(strategy, self.settings)
+            for variant, strategy in self.variants.items()
+        }
         tasks: list[Task] = []
         recipes: dict[tuple[Variant, str], Recipe] = {}
         for run in self.dataset.runs:
@@ -59,8 +63,8 @@ class Plan:
             tasks += [
                 Task(REGIONS, Variant(name, ""), run.entities, own | checksums[name]) for name in self.atlases if name
             ]
-            for variant, strategy in self.variants.items():
-                recipe = own | checksums[variant.atlas] | denoising_recipe(strategy, self.settings)
+            for variant in shared:
+                recipe = own | shared[variant]
                 recipes[variant, run.name] = recipe
                 tasks.append(Task(TIMESERIES, variant, run.entities, recipe))
         for step in self.steps:
@@ -69,7 +73,7 @@ class Plan:
                 entities = {"run": run.entities, "participant": {"sub": run.subject}, "group": {}}[step.level]
                 units[tuple(entities.items())].append(run.name)
             own = _step_recipe(step)
-            for variant in self.variants:
+            for variant in shared:
                 for unit, names in units.items():
                     tasks.append(Task(step, variant, dict(unit), own | _inherited(recipes, variant, names, step)))
         return tasks

@@ -14,13 +14,12 @@ from connflow.io.confounds import read_confounds
 from connflow.io.images import Image
 from connflow.io.signals import read_signals
 from connflow.labeled import LabeledArray
-from connflow.methods.compcor import CompCor
+from connflow.methods.compcor import TISSUE_MASKS, CompCor
 from connflow.methods.confounds import Confounds
 from connflow.methods.denoiser import quality_measures
 from connflow.methods.denoising import Denoising
 from connflow.study.settings import Settings
 
-_TISSUES = {"WM": "wm_mask", "CSF": "csf_mask"}
 _PROCESS_GB = 0.25
 _BYTES_PER_VOXEL = 130
 
@@ -80,7 +79,7 @@ def _plan_run(
     local.raise_errors()
     assert run.repetition_time
 
-    tissues = [tissue for tissue, role in _TISSUES.items() if role in run.files]
+    tissues = [tissue for tissue, role in TISSUE_MASKS.items() if role in run.files]
     if "bold" in run.files and _wants_compcor(settings.denoising, strategies, confounds, tissues):
         plan.compcor = settings.compcor
     motion, preview = Confounds.of(confounds).framewise_displacement(), None
@@ -119,11 +118,10 @@ def _wants_compcor(
 def _check_images(plan: RunPlan, settings: Settings, problems: Problems) -> int:
     run = plan.run
     bold = Image(run.files["bold"])
-    if bold.n_volumes < 2:
-        raise InputError(f"{bold.path} is a single volume; give a 4-D series.")
+    bold.check_is_series()
     if "mask" in run.files:
         bold.check_same_grid(Image(run.files["mask"]))
-    for role in run.files.keys() & _TISSUES.values():
+    for role in run.files.keys() & TISSUE_MASKS.values():
         Image(run.files[role])
     header = bold.header_repetition_time
     if run.repetition_time and not np.isclose(header, run.repetition_time, rtol=1e-3):

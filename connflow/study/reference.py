@@ -84,8 +84,8 @@ def describe_methods(name: str | None) -> str:
     return "\n".join(lines)
 
 
-def _comment(text: str, mark: str = "## ") -> list[str]:
-    return textwrap.wrap(text, _WIDTH, initial_indent=mark, subsequent_indent=mark)
+def _comment(text: str) -> list[str]:
+    return textwrap.wrap(text, _WIDTH, initial_indent="## ", subsequent_indent="## ")
 
 
 def _commented_keys(name: str, given: dict[str, str]) -> list[str]:

@@ -189,11 +189,11 @@ def is_path(atlas: str) -> bool:
     return not known_name(atlas) and ("." in atlas or "/" in atlas)
 
 
-def _table(content: Mapping[str, Any], name: str, problems: Problems, prefix: str = "") -> dict[str, Any]:
+def _table(content: Mapping[str, Any], name: str, problems: Problems) -> dict[str, Any]:
     table = content.get(name, {})
     if isinstance(table, dict):
         return table
-    problems.error(f"{prefix}{name}: this should be a section, written [{prefix}{name}], not the value {table!r}.")
+    problems.error(f"{name}: this should be a section, written [{name}], not the value {table!r}.")
     return {}
 
 
