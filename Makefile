@@ -20,7 +20,7 @@ lint: .venv/installed-dev
 docs: .venv/installed
 	$(BIN)/python -c "from connflow.study.reference import reference_page; print(reference_page(), end='')" > docs/reference.md
 
-benchmark: .venv/installed
+benchmark: .venv/installed-test
 	$(BIN)/python -m benchmarks
 
 $(BIN)/python:

@@ -60,6 +60,13 @@ class LabeledArray:
         """The labels of the last axis."""
         return self.labels[self.axes[-1]]
 
+    def in_order(self, regions: pd.Index) -> Array:
+        """The values of a square matrix, with its rows and columns in the order of these labels."""
+        if self.columns.equals(regions):
+            return self.values
+        places = self.columns.get_indexer(regions)
+        return self.values[np.ix_(places, places)]
+
     def inherited(self) -> dict[str, Any]:
         """The metadata that stays true of anything computed from this array."""
         return {key: self.metadata[key] for key in _INHERITED if key in self.metadata}

@@ -75,6 +75,10 @@ class Method(BaseEstimator):
             if isinstance(value, str) != isinstance(checked[name], str):
                 raise InputError(f"{name}: got {value!r} but needs {self.parameters()[name].accepts}.")
 
+    def reading(self, source: "Method | None") -> Self:
+        """This method, set to read the results of `source` (None for signals); `InputError` if it cannot."""
+        return self
+
     def _check_together(self) -> None:
         """Rules that span several fields."""
 

@@ -6,7 +6,7 @@ from collections import Counter
 from connflow.errors import counted
 from connflow.study.ledger import Ledger
 from connflow.study.plan import Plan
-from connflow.study.quality import reason_of, run_outcomes
+from connflow.study.quality import reason_of, run_notes, run_outcomes
 from connflow.study.run import Outcome
 from connflow.study.tasks import Variant
 
@@ -20,7 +20,7 @@ def print_plan(plan: Plan, notes: list[str]) -> None:
     parts = {
         "atlases": [name for name in plan.atlases if name],
         "strategies": [strategy.name for strategy in plan.strategies],
-        "analyses": [step.name for step in plan.steps if not step.about],
+        "analyses": [step.name for step in plan.steps if not step.about and not step.fit],
     }
     print(
         "; ".join(
@@ -70,6 +70,8 @@ def _print_runs(ledger: Ledger, variant: Variant) -> None:
 
 
 def _print_analyses(ledger: Ledger, variant: Variant) -> None:
+    for note in run_notes(ledger, variant, of_signals=False):
+        print(f"  {note}")
     for task, record in ledger.records.items():
         if task.variant != variant or task.step.level == "run":
             continue

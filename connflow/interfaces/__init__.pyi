@@ -1,8 +1,14 @@
 from .compcor import ComputeCompCor as ComputeCompCor
 from .connectivity import EstimateConnectivity as EstimateConnectivity
 from .denoising import Denoise as Denoise
+from .estimator_comparison import CompareEstimators as CompareEstimators
 from .extraction import ExtractSignals as ExtractSignals
 from .features import BuildFeatureTable as BuildFeatureTable
 from .group_glm import FitGroupGLM as FitGroupGLM
+from .group_sparse import EstimateCohortConnectivity as EstimateCohortConnectivity
+from .group_sparse import FitGroupSparse as FitGroupSparse
 from .group_summaries import AverageMatrices as AverageMatrices
 from .group_summaries import MeasureQCFC as MeasureQCFC
+from .integration import MeasureIntegration as MeasureIntegration
+from .single_case import CompareCases as CompareCases
+from .tangent import FitTangent as FitTangent

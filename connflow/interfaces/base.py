@@ -47,6 +47,10 @@ def output_file(desc: str = "") -> Any:
     return nipype.File(desc=desc)
 
 
+def thread_count() -> Any:
+    return traits.Range(low=1, value=1, usedefault=True, nohash=True, desc="Threads; they do not change the result.")
+
+
 class InputSpec(nipype.BaseInterfaceInputSpec):
     def get_hashval(self, hash_method: str | None = None) -> tuple[list[Any], str]:
         """The same under any `hash_method`, so that it holds inside a host's workflow too."""

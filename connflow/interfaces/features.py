@@ -1,6 +1,8 @@
 """The feature table, and the inputs of everything that reads one."""
 
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -12,14 +14,21 @@ from connflow.labeled import LabeledArray
 from connflow.methods.features import feature_table
 
 
+def run_list(remark: str = "", **options: Any) -> Any:
+    desc = f"For each file: participant_id, and any of session, task and run. {remark}".strip()
+    return traits.List(traits.Dict(traits.Str, traits.Str), hash_files=False, desc=desc, **options)
+
+
+def run_table(runs: Iterable[Mapping[str, str]]) -> pd.DataFrame:
+    table = pd.DataFrame([dict(run) for run in runs])
+    if "participant_id" in table:
+        table["participant_id"] = "sub-" + table["participant_id"].str.removeprefix("sub-")
+    return table
+
+
 class _BuildFeatureTableInputSpec(InputSpec):
     results = traits.List(input_file(), mandatory=True, desc="One result per run.")
-    runs = traits.List(
-        traits.Dict(traits.Str, traits.Str),
-        mandatory=True,
-        hash_files=False,
-        desc="For each result: participant_id, and any of session, task and run.",
-    )
+    runs = run_list(mandatory=True)
 
 
 class _BuildFeatureTableOutputSpec(OutputSpec):
@@ -33,10 +42,7 @@ class BuildFeatureTable(Interface):
     output_spec = _BuildFeatureTableOutputSpec
 
     def _compute(self, folder: Path) -> Results:
-        runs = pd.DataFrame([dict(run) for run in self.inputs.runs])
-        if "participant_id" in runs:
-            runs["participant_id"] = "sub-" + runs["participant_id"].str.removeprefix("sub-")
-        return {"features": feature_table(map(load_array, self.inputs.results), runs)}
+        return {"features": feature_table(map(load_array, self.inputs.results), run_table(self.inputs.runs))}
 
 
 class GroupInputSpec(InputSpec):

@@ -2,14 +2,22 @@
 
 from pathlib import Path
 
-from connflow.interfaces.base import Interface, OutputSpec, Results, from_inputs, output_file, parameters_of, traits
+from connflow.interfaces.base import (
+    Interface,
+    OutputSpec,
+    Results,
+    from_inputs,
+    output_file,
+    parameters_of,
+    thread_count,
+)
 from connflow.interfaces.features import GroupInputSpec, load_group
 from connflow.methods.group_glm import GroupGLM
 
 
 @parameters_of(GroupGLM)
 class _FitGroupGLMInputSpec(GroupInputSpec):
-    num_threads = traits.Range(low=1, value=1, usedefault=True, nohash=True, desc="Threads for resampling.")
+    num_threads = thread_count()
 
 
 class _FitGroupGLMOutputSpec(OutputSpec):

@@ -1,7 +1,8 @@
-"""The one sink, and the reports: the only interfaces that know of an output folder."""
+"""The sinks, and the reports: the only interfaces that know of an output folder."""
 
 import dataclasses
 from pathlib import Path
+from typing import Any
 
 from connflow import __version__
 from connflow.interfaces.base import (
@@ -19,19 +20,45 @@ from connflow.io.bids import as_label
 from connflow.io.records import Record, publish, read_record, write_result
 from connflow.labeled import LabeledArray
 
-_FACTS = ("Quality", "Notes", "Summary", "MissingRegions", "AtlasChecksum", "CompCorSource")
+_FACTS = (
+    "Quality", "Notes", "Summary", "MissingRegions", "AtlasChecksum", "CompCorSource", "Alpha", "Density", "DualityGap",
+    "Converged",
+)  # fmt: skip
+
+
+@dataclasses.dataclass(frozen=True)
+class Destination:
+    """Where one task's results go, and what is known of them in advance."""
+
+    targets: list[tuple[str, str]]
+    """Each output, main one first, and its path in the folder; {} marks the place of further entities."""
+    record: Record
+    record_path: str
+    provenance: dict[str, Any]
+    """Added to every sidecar."""
+
+    def publish(self, root: Path, files: list[list[str]]) -> list[str]:
+        """`files` are those of each output. Returns the paths that now hold them."""
+        record = dataclasses.replace(self.record, files={})
+        results = [[load_array(path, allow_excluded=True) for path in paths] for paths in files]
+        main = results[0][0].metadata
+        record.facts = {key: main[key] for key in _FACTS if key in main}
+        provenance = self.provenance | {"GeneratedBy": [{"Name": "connflow", "Version": __version__}]}
+        contents: dict[Path, bytes] = {}
+        if "Excluded" in main:
+            record.status, record.reason, results = "excluded", main["Excluded"], []
+        for (output, template), arrays in zip(self.targets, results, strict=False):
+            for array in arrays:
+                name = _free_name(template, array, record.all_files())
+                record.files.setdefault(output, []).append(name)
+                contents |= encode_array(dataclasses.replace(array, metadata=array.metadata | provenance), root / name)
+        publish(root, root / self.record_path, record, contents)
+        return [str(path) for path in (*contents, root / self.record_path)]
 
 
 class _PublishInputSpec(InputSpec):
     root = traits.Str(mandatory=True, hash_files=False, desc="The output folder.")
-    targets = traits.List(
-        traits.Tuple(traits.Str, traits.Str),
-        mandatory=True,
-        desc="Each output, main one first, and its path in the folder; {} marks the place of further entities.",
-    )
-    record = traits.Instance(Record, mandatory=True, hash_files=False, desc="What is known of the step in advance.")
-    record_path = traits.Str(mandatory=True, desc="Relative to the folder.")
-    provenance = traits.Dict(hash_files=False, desc="Added to every sidecar.")
+    destination = traits.Instance(Destination, mandatory=True, hash_files=False)
 
 
 #: Pickling drops traits that are added to an instance, so the sink has numbered slots instead.
@@ -51,21 +78,26 @@ class Publish(Interface):
     output_spec = _FilesOutputSpec
 
     def _compute(self, folder: Path) -> Results:
-        root, record = Path(self.inputs.root), dataclasses.replace(self.inputs.record, files={})
-        results = [[load_array(path, allow_excluded=True) for path in self._value(slot, [])] for slot in SLOTS]
-        main = results[0][0].metadata
-        record.facts = {key: main[key] for key in _FACTS if key in main}
-        provenance = self._value("provenance", {}) | {"GeneratedBy": [{"Name": "connflow", "Version": __version__}]}
-        contents: dict[Path, bytes] = {}
-        if "Excluded" in main:
-            record.status, record.reason, results = "excluded", main["Excluded"], []
-        for (output, template), arrays in zip(self.inputs.targets, results, strict=False):
-            for array in arrays:
-                name = _free_name(template, array, record.all_files())
-                record.files.setdefault(output, []).append(name)
-                contents |= encode_array(dataclasses.replace(array, metadata=array.metadata | provenance), root / name)
-        publish(root, root / self.inputs.record_path, record, contents)
-        self._results["files"] = [str(path) for path in (*contents, root / self.inputs.record_path)]
+        files = [self._value(slot, []) for slot in SLOTS]
+        self._results["files"] = self.inputs.destination.publish(Path(self.inputs.root), files)
+        return {}
+
+
+class _PublishEachInputSpec(InputSpec):
+    root = traits.Str(mandatory=True, hash_files=False, desc="The output folder.")
+    destinations = traits.List(traits.Instance(Destination), mandatory=True, hash_files=False)
+    results = traits.List(input_file(), mandatory=True, desc="A file for each destination.")
+
+
+class PublishEach(Interface):
+    """The per-run results of a joint fit. A node for each would read the whole list again."""
+
+    input_spec = _PublishEachInputSpec
+    output_spec = _FilesOutputSpec
+
+    def _compute(self, folder: Path) -> Results:
+        root, pairs = Path(self.inputs.root), zip(self.inputs.destinations, self.inputs.results, strict=True)
+        self._results["files"] = [path for destination, file in pairs for path in destination.publish(root, [[file]])]
         return {}
 
 

@@ -55,15 +55,14 @@ class Atlas:
         parts = [fingerprint(path) for path in (self.path, self.labels) if path]
         return hashlib.sha256("".join(parts).encode()).hexdigest()[:32]
 
+    def regions(self) -> pd.DataFrame:
+        if (kind := self.kind) == "spheres":
+            return self.read_spheres()
+        return (self.read_maps() if kind == "maps" else self.read_labels())[1]
+
     def check(self) -> None:
         """Raise `InputError` if the files do not make an atlas."""
-        kind = self.kind
-        regions = (
-            self.read_spheres()
-            if kind == "spheres"
-            else (self.read_maps() if kind == "maps" else self.read_labels())[1]
-        )
-        if len(regions) < 2:
+        if len(self.regions()) < 2:
             raise InputError(
                 f"{self.path} has one region, so it is a mask; connectivity needs an atlas of two or more."
             )

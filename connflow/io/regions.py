@@ -15,7 +15,7 @@ from connflow.io.tables import is_missing, read_table
 MAX_REGIONS = 5000
 _NAME = ("name", "label", "labels", "region_name", "roi_name", "difumo_names")
 _NUMBER = ("index", "id", "value", "component", "region", "roi")
-_NETWORK = ("network", "network_label", "yeo_networks7")
+_NETWORK = ("network", "network_label", "yeo_networks7", "networks", "module", "modules")
 _SCHAEFER = re.compile(r"\d+Networks_[LR]H_([^_]+)_")
 
 

@@ -2,10 +2,16 @@ from .compcor import CompCor as CompCor
 from .connectivity import Connectivity as Connectivity
 from .denoiser import Denoiser as Denoiser
 from .denoising import Denoising as Denoising
+from .estimator_comparison import EstimatorComparison as EstimatorComparison
 from .extraction import Extraction as Extraction
 from .features import feature_table as feature_table
 from .features import to_matrix as to_matrix
+from .graphical_lasso import GraphicalLasso as GraphicalLasso
 from .group_glm import GroupGLM as GroupGLM
+from .group_sparse import GroupSparse as GroupSparse
 from .group_summaries import QCFC as QCFC
 from .group_summaries import GroupMean as GroupMean
+from .integration import Integration as Integration
 from .simulation import Simulation as Simulation
+from .single_case import SingleCase as SingleCase
+from .tangent import Tangent as Tangent

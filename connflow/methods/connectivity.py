@@ -1,150 +1,125 @@
 """Connectivity matrices: second-order statistics of regional signals."""
 
-from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from collections.abc import Sequence
+from typing import Any, Literal
 
 import numpy as np
 
-from connflow.errors import InputError
-from connflow.labeled import Array, LabeledArray, as_labeled
+from connflow.errors import InputError, counted
+from connflow.labeled import Array, LabeledArray
+from connflow.methods.cohort import JointFit, person_weights
+from connflow.methods.estimators import ESTIMATORS, UsableRun, measure_name
+from connflow.methods.gaussian import inverse
+from connflow.methods.graphical_lasso import Alpha, Iterations, Tolerance
+from connflow.methods.sparse.selection import (
+    describe_fit,
+    describe_selection,
+    fit_sparse,
+    select_alpha,
+    selection_table,
+)
+from connflow.methods.sparse.solver import DEFAULT_SWEEPS, DEFAULT_TOLERANCE
+from connflow.methods.threads import in_threads
 from connflow.parameters import Method
 
-#: Below this ratio of eigenvalues, an inverse would be made of the rounding error of float32 signals.
-_SINGULAR = 1e-9
-
-
-def empirical(scores: Array) -> tuple[Array, dict[str, Any]]:
-    """The plain correlation of volumes x regions z-scores."""
-    return scores.T @ scores / len(scores), {}
-
-
-def ledoit_wolf(scores: Array) -> tuple[Array, dict[str, Any]]:
-    """Shrinkage towards the identity by the estimated sampling error (Ledoit and Wolf 2004)."""
-    sample, _ = empirical(scores)
-    squares = float(np.vdot(sample, sample))
-    error = (np.mean(np.einsum("tr,tr->t", scores, scores) ** 2) - squares) / len(scores)
-    return _shrink(sample, error, squares - len(sample))
-
-
-def oas(scores: Array) -> tuple[Array, dict[str, Any]]:
-    """Oracle approximating shrinkage (Chen et al. 2010), without the 2/p terms, as in scikit-learn."""
-    sample, _ = empirical(scores)
-    squares, size = float(np.vdot(sample, sample)), len(sample)
-    return _shrink(sample, (squares + size**2) / (len(scores) + 1), squares - size)
-
-
-def _shrink(sample: Array, error: float, distance: float) -> tuple[Array, dict[str, Any]]:
-    shrinkage = float(np.clip(error / distance, 0, 1)) if distance > 0 else 1.0
-    sample *= 1 - shrinkage
-    np.fill_diagonal(sample, 1)
-    return sample, {"Shrinkage": shrinkage}
-
-
-class Estimator(NamedTuple):
-    fit: Callable[[Array], tuple[Array, dict[str, Any]]]
-    """From z-scores to a correlation matrix, and what the sidecar should say of the fit."""
-    label: str
-    prose: str
-
-
-ESTIMATORS = {
-    "empirical": Estimator(empirical, "", "without shrinkage"),
-    "ledoit_wolf": Estimator(
-        ledoit_wolf, "Ledoit-Wolf ", "with Ledoit-Wolf shrinkage of the standardised signals [@ledoit2004]"
-    ),
-    "oas": Estimator(oas, "OAS ", "with oracle approximating shrinkage of the standardised signals [@chen2010]"),
-}
+Kind = Literal["correlation", "partial_correlation", "covariance", "precision"]
+#: The kinds that are made from the inverse of the correlation matrix.
+INVERSE_KINDS = ("partial_correlation", "precision")
 
 
 class Connectivity(Method):
     """A region x region matrix for each run, from its kept volumes.
 
-    Signals are standardised before any shrinkage; covariance and precision then get their scale back.
+    Signals are standardised before any shrinkage or penalty; covariance and precision then get their scale back.
     """
 
-    kind: Literal["correlation", "partial_correlation", "covariance", "precision"] = "correlation"
-    """What the matrix holds."""
-    estimator: Literal["empirical", "ledoit_wolf", "oas"] | None = None
+    kind: Kind = "correlation"
+    """What the matrix holds. The graphical lasso makes partial correlation and precision sparse, not the other two."""
+    estimator: Literal["empirical", "ledoit_wolf", "oas", "graphical_lasso"] | None = None
     """By default "empirical" (no shrinkage) for correlation and covariance, and "ledoit_wolf" for
     partial correlation and precision."""
+    alpha: Alpha | Literal["cohort"] | None = None
+    """The graphical lasso's penalty. By default it is cross-validated in each run. "cohort" cross-validates one
+    value for all runs, at the group level: use it when people are to be compared."""
+    tol: Tolerance | None = None
+    """The duality gap at which the graphical lasso stops; by default 1e-8."""
+    max_iter: Iterations | None = None
+    """The graphical lasso's most sweeps over the regions; by default 100."""
+
+    def _check_together(self) -> None:
+        given = [key for key in ("alpha", "tol", "max_iter") if getattr(self, key) is not None]
+        if given and not self.is_sparse:
+            raise InputError(*(f'{key}: this key needs estimator = "graphical_lasso".' for key in given))
 
     @property
-    def inverts(self) -> bool:
-        return self.kind in ("partial_correlation", "precision")
+    def is_sparse(self) -> bool:
+        return self.estimator == "graphical_lasso"
 
     @property
     def chosen_estimator(self) -> str:
-        return self.estimator or ("ledoit_wolf" if self.inverts else "empirical")
+        return self.estimator or ("ledoit_wolf" if self.kind in INVERSE_KINDS else "empirical")
 
     @property
     def measure(self) -> str:
-        words = ESTIMATORS[self.chosen_estimator].label + self.kind.replace("_", " ")
-        return "Pearson correlation" if words == "correlation" else words
+        label = "graphical lasso " if self.is_sparse else ESTIMATORS[self.chosen_estimator].label
+        return measure_name(label, self.kind)
 
     def compute(self, timeseries: Any) -> LabeledArray:
         """Volumes x regions in. Empty rows are skipped; a constant or incomplete region gives NaN."""
         self.check_parameters()
-        signals = as_labeled(timeseries, ("volume", "region"))
-        scores, spread, usable = standardise(signals.values)
-        matrix, details = ESTIMATORS[self.chosen_estimator].fit(scores)
-        if self.inverts:
-            degrees = None if details else signals.metadata.get("DegreesOfFreedom")
-            matrix, spread = _invert(matrix, len(scores), degrees), 1 / spread
-        correlation = self.kind.endswith("correlation")
-        if correlation:
-            scale = np.sqrt(matrix.diagonal())
-            matrix *= np.outer(1 / scale, (-1 if self.inverts else 1) / scale)
-            np.clip(matrix, -1, 1, out=matrix)
-            np.fill_diagonal(matrix, 1)
-        else:
-            matrix = matrix * np.outer(spread, spread)
-        values = matrix
-        if not usable.all():
-            values = np.full((len(usable),) * 2, np.nan)
-            values[np.ix_(usable, usable)] = matrix
-        metadata = signals.inherited() | details | {
-            "RelationshipMeasure": self.measure,
-            "Estimator": self.chosen_estimator,
-            "Scale": "correlation" if correlation else "linear",
-            "Weighted": True,
-            "Directed": False,
-            "ValidDiagonal": not correlation,
-            "StorageFormat": "Full",
-            "NumberOfVolumes": len(scores),
-        }  # fmt: skip
-        return LabeledArray(values, ("region", "region"), {"region": signals.columns}, metadata)
+        run = UsableRun.of(timeseries, self.chosen_estimator)
+        matrix, details = self.estimate(run)
+        return labelled_matrix(run, matrix, self.kind, details | {"RelationshipMeasure": self.measure})
 
+    def estimate(self, run: UsableRun) -> tuple[Array, dict[str, Any]]:
+        """The correlation matrix or, if the kind needs it, its inverse; and what the sidecar should say of the fit."""
+        if not self.is_sparse:
+            matrix, details = run.estimate()
+            return run.invert(matrix) if self.kind in INVERSE_KINDS else matrix, details
+        if self.alpha == "cohort":
+            raise InputError('alpha = "cohort" needs all runs at once; use compute_cohort, or give a number.')
+        stop = self.tol or DEFAULT_TOLERANCE, self.max_iter or DEFAULT_SWEEPS
+        fit, selection = fit_sparse([run.values], self.alpha, *stop)
+        return from_precision(fit.precisions[0], self.kind), describe_fit(fit, selection)
 
-def standardise(values: Array) -> tuple[Array, Array, Array]:
-    """Z-scores of the kept volumes x usable regions, their standard deviations, and which regions those are."""
-    finite = np.isfinite(values)
-    if not finite.all():
-        values = values[finite.any(axis=1)]
-    if len(values) < 3:
-        raise InputError(f"The signals have {len(values)} usable volumes; a matrix needs at least 3.")
-    with np.errstate(invalid="ignore"):
-        mean = values.mean(axis=0)
-        scores = values - mean
-        spread = np.sqrt(np.einsum("tr,tr->r", scores, scores) / len(scores))
-        usable = spread > 1e-12 * np.abs(mean)
-    if usable.sum() < 2:
-        raise InputError(f"Only {usable.sum()} regions have a complete, varying signal; a matrix needs 2.")
-    if not usable.all():
-        scores, spread = scores[:, usable], spread[usable]
-    scores /= spread
-    return scores, spread, usable
-
-
-def _invert(matrix: Array, n_volumes: int, degrees: float | None) -> Array:
-    from scipy.linalg import lapack
-
-    factor, failed = lapack.dpotrf(matrix.T, lower=True)
-    singular = failed or lapack.dpocon(factor, np.abs(matrix).sum(axis=0).max(), uplo="L")[0] < _SINGULAR
-    if singular or (degrees is not None and degrees < len(matrix)):
-        left = f" with {degrees:.0f} degrees of freedom" if degrees is not None else ""
-        raise InputError(
-            f"The covariance of {len(matrix)} regions from {n_volumes} volumes{left} is rank-deficient, so it "
-            'has no inverse; use estimator = "ledoit_wolf".'
+    def compute_cohort(
+        self, runs: Sequence[Any], *, participants: Sequence[str] | None = None, n_threads: int = 1
+    ) -> JointFit:
+        """With alpha = "cohort": the alphas that were tried, and each run's matrix at the best of them."""
+        self.check_parameters()
+        if self.alpha != "cohort":
+            raise InputError('compute_cohort needs estimator = "graphical_lasso" and alpha = "cohort".')
+        weights = person_weights(participants, len(runs))
+        selection = select_alpha([[UsableRun.of(run, "graphical_lasso").values] for run in runs], weights, n_threads)
+        matrices = in_threads(self.replace(alpha=selection.alpha).compute, runs, n_threads)
+        for matrix in matrices:
+            matrix.metadata["AlphaChosenBy"] = "cross-validation in the cohort"
+        density = np.median([matrix.metadata["Density"] for matrix in matrices])
+        summary = (
+            f"Cross-validation in {counted(len(runs), 'run')} chose alpha = {selection.alpha:.3g}, "
+            f"which keeps a median of {density:.0%} of the edges."
         )
-    root, _ = lapack.dtrtri(factor, lower=True, overwrite_c=True)
-    return root.T @ root
+        about = describe_selection(selection) | {"Summary": summary}
+        return JointFit(selection_table(selection.alpha, selection, about), matrices)
+
+
+def from_precision(precision: Array, kind: str) -> Array:
+    return precision if kind in INVERSE_KINDS else inverse(precision)
+
+
+def labelled_matrix(run: UsableRun, matrix: Array, kind: str, details: dict[str, Any]) -> LabeledArray:
+    """A matrix of this kind, from the correlation matrix of the run's usable regions or from its inverse."""
+    inverted, normalised = kind in INVERSE_KINDS, kind.endswith("correlation")
+    scale = 1 / np.sqrt(matrix.diagonal()) if normalised else 1 / run.spread if inverted else run.spread
+    matrix = matrix * np.outer(scale, -scale if normalised and inverted else scale)
+    if normalised:
+        np.clip(matrix, -1, 1, out=matrix)
+        np.fill_diagonal(matrix, 1)
+        matrix += 0.0  # an absent edge is 0, not -0
+    about = {
+        "Estimator": run.estimator,
+        "Scale": "correlation" if normalised else "linear",
+        "ValidDiagonal": not normalised,
+        "NumberOfVolumes": len(run.values),
+    }
+    return run.labelled(matrix, details | about)

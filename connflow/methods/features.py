@@ -31,7 +31,8 @@ class UsesCovariates(Protocol):
 def feature_table(results: Iterable[LabeledArray], runs: pd.DataFrame) -> LabeledArray:
     """Runs x features, aligned by label. `runs` has a row per result: participant_id, session, task, run.
 
-    An undirected matrix gives its upper triangle. Correlations become Fisher z, here and nowhere else.
+    An undirected matrix gives its upper triangle, with the diagonal only if that has a `DiagonalMeasure`.
+    Correlations become Fisher z, here and nowhere else.
     A feature that a run lacks is NaN.
     """
     runs = runs.filter(list(RUN_COLUMNS.values()))
@@ -46,12 +47,11 @@ def feature_table(results: Iterable[LabeledArray], runs: pd.DataFrame) -> Labele
         first = first or result
         _check_alike(first, result, runs, position)
         values, labels = _in_common_order(result, order)
-        directed = bool(result.metadata.get("Directed"))
         layout = next((at for at, (known, _) in enumerate(layouts) if _same(known, labels)), len(layouts))
         if layout == len(layouts):
-            layouts.append((labels, _feature_labels(result.axes, labels, directed)))
+            layouts.append((labels, _feature_labels(result, labels)))
         if _is_square(result.axes):
-            sources, targets = _pairs(values.shape[-1], directed)
+            sources, targets = _pairs(result, values.shape[-1])
             values = values[..., sources, targets]
         rows.append((layout, values))
     if first is None or len(rows) < len(runs):
@@ -65,7 +65,7 @@ def feature_table(results: Iterable[LabeledArray], runs: pd.DataFrame) -> Labele
         table[len(rows), places[layout]] = values.ravel()
     metadata = {
         key: first.metadata[key]
-        for key in ("Regions", "Atlas", "Space", "Directed", *_MUST_AGREE)
+        for key in ("Regions", "Atlas", "Space", "Directed", "DiagonalMeasure", *_MUST_AGREE)
         if key in first.metadata
     }
     if metadata.get("Scale") == "correlation":
@@ -77,12 +77,17 @@ def feature_table(results: Iterable[LabeledArray], runs: pd.DataFrame) -> Labele
     return LabeledArray(table, ("run", "feature"), {"run": index, "feature": features}, metadata)
 
 
+def difference(one: LabeledArray, other: LabeledArray) -> str | None:
+    """In what two results differ that rules out analysing them together, as a plural; or None."""
+    differing = (words for key, words in _MUST_AGREE.items() if one.metadata.get(key) != other.metadata.get(key))
+    return next(differing, None if one.axes == other.axes else "kinds of data")
+
+
 def _check_alike(first: LabeledArray, result: LabeledArray, runs: pd.DataFrame, position: int) -> None:
-    differing = [words for key, words in _MUST_AGREE.items() if first.metadata.get(key) != result.metadata.get(key)]
-    if differing or first.axes != result.axes:
+    if words := difference(first, result):
         names = [" ".join(runs.iloc[at].dropna().astype(str)) for at in (0, position)]
         raise InputError(
-            f"The results of {names[0]} and {names[1]} come from different {(differing or ['kinds of data'])[0]}; "
+            f"The results of {names[0]} and {names[1]} come from different {words}; "
             "run the participant level again for everybody with the same settings."
         )
 
@@ -95,8 +100,10 @@ def _same(known: list[pd.Index], labels: list[pd.Index]) -> bool:
     return all(one.equals(other) for one, other in zip(known, labels, strict=True))
 
 
-def _pairs(size: int, directed: bool) -> tuple[Array, ...]:
-    return np.nonzero(np.ones((size, size))) if directed else np.triu_indices(size, 1)
+def _pairs(result: LabeledArray, size: int) -> tuple[Array, ...]:
+    if result.metadata.get("Directed"):
+        return np.nonzero(np.ones((size, size)))
+    return np.triu_indices(size, 0 if "DiagonalMeasure" in result.metadata else 1)
 
 
 def _in_common_order(result: LabeledArray, order: dict[str, pd.Index]) -> tuple[Array, list[pd.Index]]:
@@ -112,13 +119,14 @@ def _in_common_order(result: LabeledArray, order: dict[str, pd.Index]) -> tuple[
     return values, labels
 
 
-def _feature_labels(axes: tuple[str, ...], labels: list[pd.Index], directed: bool) -> pd.Index:
+def _feature_labels(result: LabeledArray, labels: list[pd.Index]) -> pd.Index:
+    axes = result.axes
     leading = labels[:-2] if _is_square(axes) else labels
     flat = [[":".join(key) if isinstance(key, tuple) else str(key) for key in index] for index in leading]
     names = [":".join(key) for key in product(*flat)]
     if not _is_square(axes):
         return pd.Index(names)
-    sources, targets = (np.tile(side, len(names)) for side in _pairs(len(labels[-1]), directed))
+    sources, targets = (np.tile(side, len(names)) for side in _pairs(result, len(labels[-1])))
     levels, codes = [labels[-1], labels[-1]], [sources, targets]
     if leading:
         levels, codes = [names, *levels], [np.arange(len(names)).repeat(len(sources) // len(names)), *codes]
@@ -156,7 +164,11 @@ def to_matrix(values: Array, edges: pd.Index, *, directed: bool = False) -> Labe
 
 def join_covariates(features: LabeledArray, covariates: pd.DataFrame) -> pd.DataFrame:
     """A row of covariates for each row of the feature table, matched on participant and run, never on position."""
-    runs = features.labels["run"].to_frame(index=False)
+    return match_covariates(features.labels["run"].to_frame(index=False), covariates)
+
+
+def match_covariates(runs: pd.DataFrame, covariates: pd.DataFrame) -> pd.DataFrame:
+    """`runs`, a table of participant_id and other entities, with their covariates."""
     keys = [column for column in runs if column in covariates]
     if "participant_id" not in keys:
         raise InputError("The covariates need a participant_id column to be matched with the features.")

@@ -19,6 +19,9 @@ from connflow.methods.permutation import FeatureSet, family_wise_p
 from connflow.parameters import Fraction, Method, Seed
 
 _ALPHA = 0.05
+_INHERITED = (
+    "Regions", "Atlas", "Space", "AtlasChecksum", "Strategy", "RelationshipMeasure", "Directed", "DiagonalMeasure",
+)  # fmt: skip
 
 
 class GroupGLM(Method):
@@ -110,8 +113,7 @@ class GroupGLM(Method):
         if untested := int(np.sum(~tested)):
             notes.append(f"{counted(untested, noun)} not tested: constant, or present in too few people.")
         schemes = ["sign flips"] if model.blocks is None else ["sign flips", "permutations"]
-        inherited = ("Regions", "Atlas", "Space", "AtlasChecksum", "Strategy", "RelationshipMeasure", "Directed")
-        return {key: table.metadata[key] for key in inherited if key in table.metadata} | {
+        return {key: table.metadata[key] for key in _INHERITED if key in table.metadata} | {
             "Summary": summary,
             "Formula": self.formula,
             "Contrast": model.contrast,

@@ -44,7 +44,7 @@ def model_columns(formula: str, within: str | None) -> list[str]:
 def build_model(runs: pd.DataFrame, formula: str, wanted: str | list[str] | None, within: str | None) -> GroupModel:
     """The model for the contrast `wanted`, permuting `within` a covariate; `InputError` if there is none."""
     columns = find_columns(model_columns(formula, within), runs)
-    _check_independent(runs, list(columns.values()))
+    check_independent(runs, list(columns.values()))
     declared = declared_factors(formula)
     people, rows = collapse_runs(
         runs, list(columns.values()), [columns[name] for name in columns if name in declared or name == within]
@@ -91,8 +91,11 @@ def _looks_like_codes(values: pd.Series) -> bool:
     return bool(2 < values.nunique() <= min(12, len(values) / 3) and (values % 1 == 0).all())
 
 
-def _check_independent(runs: pd.DataFrame, modelled: list[str]) -> None:
-    """Runs of one session and task are averaged; anything else would count a person twice, or mix tasks."""
+def check_independent(runs: pd.DataFrame, modelled: list[str] | None) -> None:
+    """Runs of one session and task are averaged; anything else would count a person twice, or mix tasks.
+
+    `modelled` are the columns of the formula, if there is one.
+    """
     for column in ("task", "session"):
         if column not in runs:
             continue
@@ -104,10 +107,9 @@ def _check_independent(runs: pd.DataFrame, modelled: list[str]) -> None:
                 f"Some participants ({listing(several.index[several], 3)}) have more than one {column} "
                 f"({listing(levels)}), and these are not independent; {advice}."
             )
-        if column == "task" and len(levels) > 1 and column not in modelled:
-            raise InputError(
-                f"The participants did different tasks ({listing(levels)}); add task to the formula, or {advice}."
-            )
+        if column == "task" and len(levels) > 1 and column not in (modelled or []):
+            remedy = advice if modelled is None else f"add task to the formula, or {advice}"
+            raise InputError(f"The participants did different tasks ({listing(levels)}); {remedy}.")
 
 
 def _why_not_estimable(contrast: str, design: Design) -> str:

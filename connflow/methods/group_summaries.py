@@ -60,7 +60,11 @@ def _mean(features: LabeledArray, runs: pd.DataFrame, group: dict[str, str]) -> 
     rows, ids = pd.factorize(runs["participant_id"], sort=True)
     people = average_rows(features.values[runs.index], rows)
     (mean,) = average_rows(people, np.zeros(len(ids), int))
-    metadata = features.metadata | {"Group": group, "NumberOfParticipants": len(ids), "ValidDiagonal": False}
+    metadata = features.metadata | {
+        "Group": group,
+        "NumberOfParticipants": len(ids),
+        "ValidDiagonal": "DiagonalMeasure" in features.metadata,
+    }
     correlation = metadata.get("Scale") == "fisher_z"
     matrix = to_matrix(
         np.tanh(mean) if correlation else mean, features.columns, directed=bool(metadata.get("Directed"))

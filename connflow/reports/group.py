@@ -9,6 +9,7 @@ from connflow.errors import counted
 from connflow.io.records import Record
 from connflow.labeled import LabeledArray
 from connflow.methods.features import are_edges, to_matrix
+from connflow.methods.tangent import TANGENT_RESIDUAL
 from connflow.reports.canvas import BLUE, GREY, RED, Panel, drawing, table_panel
 from connflow.reports.matrices import brain_panel, colour_limit, matrix_panel
 
@@ -25,7 +26,8 @@ def mean_panels(record: Record, root: Path) -> list[Panel]:
     wanted = ([], first) if groupings.count(first) <= _MOST_MEANS * groupings.count([]) else ([],)
     means = [mean for mean, grouping in zip(means, groupings, strict=True) if grouping in wanted]
     means.sort(key=lambda mean: not mean.metadata["Group"].keys() - {"task"})  # groups first, side by side
-    limit = colour_limit(*(mean.values for mean in means))
+    # Residuals from the group's own reference average to zero, and rounding error must not fill the scale.
+    limit = max(colour_limit(*means), 0.01 * (means[0].metadata.get("RelationshipMeasure") == TANGENT_RESIDUAL))
     return [
         matrix_panel(
             f"Mean {record.about or record.step}: "
@@ -91,47 +93,44 @@ def test_panels(record: Record, root: Path) -> list[Panel]:
         f"{about['DegreesOfFreedom'][1]} residual degrees of freedom."
     )
     panels = [Panel(caption=about["Summary"], tone="finding"), Panel(caption=" ".join([model, *about["Notes"]]))]
-    level = "p_fwe" if (table["p_fwe"] <= _ALPHA).any() else "p_fdr"
-    significant, rule = (table[level] <= _ALPHA).to_numpy(), f"{level[2:].upper()} {_ALPHA}"
-    if are_edges(table.index):
-
-        def as_matrix(values: pd.Series) -> LabeledArray:
-            matrix = to_matrix(values.to_numpy(float), table.index, directed=about.get("Directed", False))
-            return LabeledArray(matrix.values, matrix.axes, matrix.labels, about)
-
-        dots = f"Above the diagonal, only the edges that are significant at {rule}." if significant.any() else ""
-        marked = as_matrix(pd.Series(significant)).values == 1 if significant.any() else None
-        panels.append(
-            matrix_panel(
-                f"{statistic} of {about['Contrast']}", dots, as_matrix(table[statistic]), statistic, marked=marked
-            )
-        )
-        panels.append(_p_histogram(table["p"].dropna()))
-        if not significant.any():
-            panels.append(Panel("Significant edges", "No edge survives correction, so none is drawn on the brain."))
-        elif not about.get("Directed"):
-            edges = as_matrix(table[statistic].where(significant))
-            panels.append(
-                brain_panel(
-                    "Significant edges",
-                    f"{counted(significant.sum(), 'edge')} significant at {rule}.",
-                    edges,
-                    statistic,
-                )
-            )
-    else:
-        panels.append(_p_histogram(table["p"].dropna()))
-    top = table.dropna(subset="p").sort_values(["p_fwe", "p"]).head(_TOP_ROWS)
+    figures = edge_panels(array, statistic, f"{statistic} of {about['Contrast']}") if are_edges(table.index) else []
+    figures.insert(1, _p_histogram(table["p"].dropna()))
     scale = {"fisher_z": "in Fisher z", "partial_eta_squared": "partial eta squared"}.get(
         about["EffectScale"], "in the feature's units"
     )
     caption = f"The effect is {scale}. Every row is in {next(iter(record.files.values()))[0]}."
+    return [*panels, *figures, strongest_panel(array, caption, _TOP_ROWS)]
+
+
+def edge_panels(results: LabeledArray, statistic: str, title: str) -> list[Panel]:
+    """A test of edges as a matrix, and its significant edges on the brain."""
+    about, table = results.metadata, results.to_frame()
+    level = "p_fwe" if (table["p_fwe"] <= _ALPHA).any() else "p_fdr"
+    significant, rule = (table[level] <= _ALPHA).to_numpy(), f"{level[2:].upper()} {_ALPHA}"
+
+    def as_matrix(values: pd.Series) -> LabeledArray:
+        matrix = to_matrix(values.to_numpy(float), table.index, directed=about.get("Directed", False))
+        return LabeledArray(matrix.values, matrix.axes, matrix.labels, about)
+
+    dots = f"Above the diagonal, only the edges that are significant at {rule}." if significant.any() else ""
+    marked = as_matrix(pd.Series(significant)).values == 1 if significant.any() else None
+    panels = [matrix_panel(title, dots, as_matrix(table[statistic]), statistic, marked=marked)]
+    if about.get("Directed") or "DiagonalMeasure" in about:
+        return panels
+    if not significant.any():
+        return [*panels, Panel("Significant edges", "No edge survives correction, so none is drawn on the brain.")]
+    caption = f"{counted(significant.sum(), 'edge')} significant at {rule}."
     return [
         *panels,
-        table_panel(
-            "Strongest results", top.rename_axis([name or "feature" for name in top.index.names]).reset_index(), caption
-        ),
+        brain_panel("Significant edges", caption, as_matrix(table[statistic].where(significant)), statistic),
     ]
+
+
+def strongest_panel(results: LabeledArray, caption: str, n_rows: int) -> Panel:
+    table = results.to_frame().dropna(subset="p")
+    table = table.iloc[np.lexsort([-table.iloc[:, 2].abs(), table["p"], table["p_fwe"]])[:n_rows]]
+    names = [name or "feature" for name in table.index.names]
+    return table_panel("Strongest results", table.rename_axis(names).reset_index(), caption)
 
 
 def _p_histogram(p: pd.Series) -> Panel:

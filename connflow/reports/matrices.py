@@ -17,6 +17,8 @@ Ticks = tuple[tuple[float, str], ...]
 _ALL_NAMES = 28
 _MOST_EDGES = 100
 DIVERGING = colormaps["RdBu_r"].with_extremes(bad="#bdbdbd")
+_SEQUENTIAL = colormaps["Reds"].with_extremes(bad="#bdbdbd")
+_NEVER_NEGATIVE = ("F", "mutual information")
 
 
 def regions_of(array: LabeledArray, names: pd.Index) -> pd.DataFrame:
@@ -52,10 +54,18 @@ def label_margin(ticks: Ticks) -> float:
     return 0.25 + 0.056 * max(len(label) for _, label in ticks)
 
 
-def colour_limit(*matrices: Array) -> float:
-    values = np.abs(np.concatenate([matrix[~np.eye(len(matrix), dtype=bool)] for matrix in matrices]))
+def colour_limit(*matrices: LabeledArray) -> float:
+    shown = [
+        matrix.values[~np.eye(len(matrix.values), dtype=bool) | ("DiagonalMeasure" in matrix.metadata)]
+        for matrix in matrices
+    ]
+    values = np.abs(np.concatenate(shown))
     values = values[np.isfinite(values) & (values > 0)]
     return rounded_up(np.quantile(values, 0.99)) if len(values) else 1.0
+
+
+def _colours(limit: float, unit: str) -> tuple[Normalize, Any]:
+    return (Normalize(0, limit), _SEQUENTIAL) if unit in _NEVER_NEGATIVE else (Normalize(-limit, limit), DIVERGING)
 
 
 @lru_cache(maxsize=16)
@@ -63,13 +73,13 @@ def _matrix_frame(size: int, ticks: Ticks, limit: float, unit: str) -> Frame:
     margin, (positions, labels) = label_margin(ticks), zip(*ticks, strict=True)
     side = min(4.6 - margin, 3.7)
     with styled():
-        figure = new_figure(margin + side + 0.8, margin + side + 0.05)
+        figure = new_figure(margin + side + 0.95, margin + side + 0.05)
         axes = box(figure, margin, margin, side, side)
         axes.set_xticks(positions, labels, rotation=90, fontsize=6.5)
         axes.set_yticks(positions, labels, fontsize=6.5)
         axes.set(xlim=(-0.5, size - 0.5), ylim=(size - 0.5, -0.5))
         axes.spines[:].set_visible(True)
-        scale = ScalarMappable(Normalize(-limit, limit), DIVERGING)
+        scale = ScalarMappable(*_colours(limit, unit))
         figure.colorbar(scale, cax=box(figure, margin + side + 0.08, margin + side / 6, 0.1, side / 1.5), label=unit)
         return Frame(figure, [axes])
 
@@ -86,17 +96,20 @@ def matrix_panel(
     """Given `marked`, a Boolean matrix, only its entries are shown above the diagonal."""
     regions = regions_of(matrix, matrix.columns)
     order, sizes = network_order(regions)
-    values, limit = matrix.values[np.ix_(order, order)].astype(float), limit or colour_limit(matrix.values)
-    np.fill_diagonal(values, np.nan)
+    values, limit = matrix.values[np.ix_(order, order)].astype(float), limit or colour_limit(matrix)
+    if not (diagonal := matrix.metadata.get("DiagonalMeasure")):
+        np.fill_diagonal(values, np.nan)
     rows = columns = np.empty(0, int)
     if marked is not None:
         marked = marked[np.ix_(order, order)]
         rows, columns = np.nonzero(np.triu(marked))
-        values[np.triu(~marked & np.isfinite(values))] = 0
+        values[np.triu(~marked & np.isfinite(values), 1)] = 0
     ordering = "ordered by network" if sizes is not None else "in their given order, as no networks were given"
-    panel = Panel(title, f"{caption} Regions are {ordering}; grey is n/a.".strip())
+    layout = f"On the diagonal: {diagonal} within each network" if diagonal else f"Regions are {ordering}"
+    panel = Panel(title, f"{caption} {layout}; grey is n/a.".strip())
     with _matrix_frame(len(values), region_ticks(regions, _ALL_NAMES), limit, unit).filling(panel) as (axes,):
-        axes.imshow(values, cmap=DIVERGING, vmin=-limit, vmax=limit, aspect="auto")
+        norm, colours = _colours(limit, unit)
+        axes.imshow(values, cmap=colours, norm=norm, aspect="auto")
         if sizes is not None:
             ends = sizes.cumsum().to_numpy()[:-1] - 0.5
             for lines in (axes.hlines, axes.vlines):

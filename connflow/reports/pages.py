@@ -14,11 +14,11 @@ from connflow.io.bids import join_entities
 from connflow.io.files import read_sidecar
 from connflow.io.records import Record
 from connflow.labeled import RUN_COLUMNS
-from connflow.reports import group, runs
+from connflow.reports import cohort, group, runs
 from connflow.reports.canvas import Panel, Section, drawing
 from connflow.reports.citations import cite
 from connflow.reports.matrices import DIVERGING, matrix_panel
-from connflow.reports.quality import quality_panels, read_quality
+from connflow.reports.quality import penalty_panels, quality_panels, read_quality
 
 #: By the kind of a step's main output. Other kinds get `default_panels`.
 FIGURES: dict[str, Callable[[Record, Path], list[Panel]]] = {
@@ -28,6 +28,10 @@ FIGURES: dict[str, Callable[[Record, Path], list[Panel]]] = {
     "mean": group.mean_panels,
     "qc_fc": group.qc_fc_panels,
     "test": group.test_panels,
+    "alphas": cohort.alpha_panels,
+    "reference": cohort.reference_panels,
+    "comparison": cohort.comparison_panels,
+    "cases": cohort.case_panels,
 }
 
 
@@ -99,7 +103,7 @@ def participant_page(root: Path, participant: str, records: list[Record]) -> str
 
 def group_page(root: Path, quality: list[Path], records: list[Record], participants: list[str]) -> str:
     """`participants` are those who have a page to link to."""
-    sections, methods = [], {}
+    sections, methods, warnings = [], {}, []
     for path in quality:
         about = read_sidecar(path)
         own = [record for record in records if record.variant == about["Variant"]]
@@ -108,16 +112,17 @@ def group_page(root: Path, quality: list[Path], records: list[Record], participa
         where = f" ({variant})" if len(quality) > 1 else ""
         checks = quality_panels(path, about["GroupedBy"], list(RUN_COLUMNS.values()))
         checks[1:1] = [Panel(caption=note) for note in about["Notes"]]
+        checks += penalty_panels(path, about["GroupedBy"], about.get("Penalised", []))
         checks += [panel for record in summaries if record.kind == "qc_fc" for panel in _panels(record, root)]
         means = [panel for record in summaries if record.kind != "qc_fc" for panel in _panels(record, root)]
         sections += [Section(f"Quality control{where}", checks), Section(f"Group means{where}", means)]
         sections += [
             Section(f"Analysis: {record.step}{where}", _panels(record, root)) for record in own if not record.about
         ]
+        warnings += [Panel(caption=f"{text}{where}", tone="failed") for text in about.get("NotConverged", [])]
         methods[variant] = _methods(about["Methods"], read_quality(path, "runs", ["participant_id"]), own)
-    sections.insert(
-        0, Section("Findings", [panel for record in records for panel in _finding(record, len(quality) > 1)])
-    )
+    findings = [panel for record in records for panel in _finding(record, len(quality) > 1)]
+    sections.insert(0, Section("Findings", warnings + findings))
     return _render("Group report", [section for section in sections if section.panels], methods, participants)
 
 
@@ -143,5 +148,8 @@ def _methods(per_run: list[list[Any]], table: Any, records: list[Record]) -> str
             f"These kept a median of {degrees.median():.0f} temporal degrees of freedom "
             f"(range {degrees.min():.0f} to {degrees.max():.0f})."
         )
-    sentences += dict.fromkeys(record.methods for record in records if record.status == "ok")
+    told = {text for text, _, _ in per_run}  # a joint fit has the same prose as its per-run results
+    sentences += dict.fromkeys(
+        record.methods for record in records if record.status == "ok" and record.methods not in told
+    )
     return " ".join(sentences)

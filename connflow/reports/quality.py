@@ -67,8 +67,33 @@ def _distributions(runs: pd.DataFrame, groups: list[str]) -> Panel:
     unknown = [title for name, title in _PLOTTED.items() if name not in measures]
     caption = "A dot per run, red if it was left out; the bar is the median."
     caption += "".join(f" {title} is left out: the input does not give what it needs." for title in unknown)
+    return _dots(
+        Panel("Motion and degrees of freedom", caption), runs, groups, {name: _PLOTTED[name] for name in measures}
+    )
+
+
+def penalty_panels(runs_path: Path, groups: list[str], analyses: list[str]) -> list[Panel]:
+    """For each of these analyses, the runs' own penalties and densities."""
+    runs = read_quality(runs_path, "runs", groups) if analyses else pd.DataFrame()
+    caption = (
+        "A dot per run; the bar is the median. If groups differ in alpha, their edges will differ for that reason "
+        'alone; alpha = "cohort" gives everybody the same.'
+    )
+    return [
+        _dots(
+            Panel(f"Sparsity of {name}", caption),
+            runs,
+            groups,
+            {f"{name}_alpha": "alpha", f"{name}_density": "Share of edges kept"},
+        )
+        for name in analyses
+    ]
+
+
+def _dots(panel: Panel, runs: pd.DataFrame, groups: list[str], measures: dict[str, str]) -> Panel:
+    """Each measure's values, by the levels of each grouping. `measures` maps columns to their titles."""
     columns = [runs[group] for group in groups] or [pd.Series("all", runs.index, name="runs")]
-    panel, rng = Panel("Motion and degrees of freedom", caption), np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     sizes = [column.nunique() + 1 for column in columns]
     with drawing(panel, 1.2 + 2.9 * len(measures), 0.6 + 0.22 * sum(sizes), fit=True) as figure:
         grid = figure.subplots(
@@ -86,7 +111,7 @@ def _distributions(runs: pd.DataFrame, groups: list[str]) -> Panel:
             row[0].set_yticks(range(len(levels)), [shortened(level, 16) for level in levels])
             row[0].set(ylabel=shortened(column.name, 12), ylim=(len(levels) - 0.4, -0.6))
         for axes, name in zip(grid[-1], measures, strict=True):
-            axes.set_xlabel(_PLOTTED[name])
+            axes.set_xlabel(measures[name])
     return panel
 
 

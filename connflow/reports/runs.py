@@ -119,5 +119,17 @@ def _signal_frame(
 
 def run_matrix_panels(record: Record, root: Path) -> list[Panel]:
     (matrix,) = record.load(root)
-    caption = f"Shrinkage {matrix.metadata['Shrinkage']:.2f}." if "Shrinkage" in matrix.metadata else ""
-    return [matrix_panel(record.step, caption, matrix, matrix.metadata.get("RelationshipMeasure", "value"))]
+    about = matrix.metadata
+    remarks = [f"Shrinkage {about['Shrinkage']:.2f}."] if "Shrinkage" in about else []
+    if "Alpha" in about:
+        remarks.append(
+            f"Alpha {about['Alpha']:.3g} keeps {about['Density']:.0%} of the edges; the duality gap is "
+            f"{about['DualityGap']:.0e}."
+        )
+    caption = " ".join(remarks + about.get("Notes", []))
+    panels = [matrix_panel(record.step, caption, matrix, about.get("RelationshipMeasure", "value"))]
+    if not about.get("Converged", True):
+        panels.insert(0, Panel(caption=f"{record.step}: the fit did not converge.", tone="failed"))
+    for networks in record.load(root, "networks"):
+        panels.append(table_panel("Networks", networks.to_frame().rename_axis("network").reset_index(), "In nats."))
+    return panels

@@ -6,13 +6,14 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from connflow.interfaces.publishing import SLOTS, Publish
+from connflow.interfaces.publishing import SLOTS, Destination, Publish, PublishEach
+from connflow.io.arrays import load_array
 from connflow.io.bids import table_row
 from connflow.io.records import Record
 from connflow.study.ledger import Ledger
 from connflow.study.plan import Plan
 from connflow.study.preflight import RunPlan
-from connflow.study.steps import REGIONS, TIMESERIES
+from connflow.study.steps import REGIONS, TIMESERIES, StudyStep
 from connflow.study.tasks import Task, Variant
 from connflow.workflows.catalog import LEVELS, Need, Output
 from connflow.workflows.compcor import describe_compcor
@@ -38,6 +39,7 @@ class StageGraphs:
         self.sinks: dict[Task, Any] = {}
         self._built: dict[Task, Any] = {}
         self._shared: dict[str, Any] = {}
+        self._shares: dict[Task, tuple[list[Task], list[Destination]]] = defaultdict(lambda: ([], []))
         self._links: dict[str, list[tuple[Any, Any, list[Any]]]] = defaultdict(list)
         self._prose = {
             name: describe_extraction(plan.settings.extraction, atlas)
@@ -50,10 +52,19 @@ class StageGraphs:
             self._add_regions(task, self.plan.runs[task.unit])
         elif task.step is TIMESERIES:
             self._add_denoising(task, self.plan.runs[task.unit])
+        elif task.step.fit:
+            self._add_share(task, task.step.fit)
         else:
             self._add_analysis(task)
 
     def finish(self) -> list[Any]:
+        for fit, (tasks, destinations) in self._shares.items():
+            sink = PublishEach(root=str(self.ledger.root), destinations=destinations)
+            node = Step(sink, name=node_name(f"{fit.name}_each_sink"))
+            self.sinks |= dict.fromkeys(tasks, node)
+            self._links[fit.owner].append(
+                (self._built[fit], node, [(f"outputnode.{tasks[0].step.gives[0].field}", "results")])
+            )
         workflows = [Workflow(name=node_name(owner)) for owner in self._links]
         for workflow, links in zip(workflows, self._links.values(), strict=True):
             workflow.connect(links)
@@ -128,12 +139,34 @@ class StageGraphs:
         for _, _, tasks in feeders:
             if not any(map(self._usable, tasks)):
                 return self.ledger.settle(task, self._without_input(task, tasks))
-        workflow = self._built[task] = step.analysis.builder(step.method, name=node_name(task.name))
+        if (saved := task.saved_model) and not saved.is_file():
+            missing = f"{step.analysis.saved}: {saved} does not exist; use the atlas and strategy of the earlier study."
+            return self.ledger.settle(task, task.record("failed", missing))
+        options = {"saved": True} if saved else {}
+        workflow = self._built[task] = step.analysis.builder(step.method, name=node_name(task.name), **options)
         for node in filter(lambda node: "num_threads" in node.inputs.trait_names(), workflow._get_all_nodes()):
             node.n_procs = self.n_threads
-        sources = [name for need, output, tasks in feeders for name in self._connect(task, need, output, tasks)]
+        sources: list[Any] = [
+            name for need, output, tasks in feeders for name in self._connect(task, need, output, tasks)
+        ]
+        if saved:
+            _feed(workflow, **{step.analysis.saved: saved})
+            sources.append(saved)
         outputs = [f"outputnode.{output.field}" for output in step.gives]
         return self._publish(task, workflow, outputs, workflow.visit_desc(), step.method.settings(), sources)
+
+    def _add_share(self, task: Task, step: StudyStep) -> None:
+        """One run's result of a joint fit. These come in the order in which the fit was given its runs."""
+        ((_, source, output),), (fit,) = step.sources, self.ledger.of(step, task.variant)
+        (own,) = self.ledger.sources(task, source)
+        if not self._usable(own) or fit not in self._built:
+            return self.ledger.settle(task, self._without_input(task, [fit if self._usable(own) else own]))
+        assert step.method
+        sources = [self.ledger.records[own].files[output.field][0], fit.target(step.gives[0]).replace("{}", "")]
+        tasks, destinations = self._shares[fit]
+        tasks.append(task)
+        prose = self.sinks[fit].inputs.destination.record.methods
+        return destinations.append(self._destination(task, prose, step.method.settings(), sources))
 
     def _usable(self, task: Task) -> bool:
         return task in self._built or self.ledger.records[task].status == "ok"
@@ -156,14 +189,20 @@ class StageGraphs:
         sources = list(filter(self._usable, sources))
         names = [self.ledger.records[source].files[output.field][0] for source in sources]
         paths = [str(self.ledger.root / name) for name in names]
+        finer = LEVELS.index(sources[0].step.level) < LEVELS.index(task.step.level)
         if need.as_table:
             self._links[task.owner].append((self._features(sources, paths), workflow, [("outputnode.features", port)]))
-            _feed(workflow, covariates=self.covariates[task.variant])
-            for node in workflow._get_all_nodes():
-                node._mem_gb = _table_gb(paths)
         else:
-            finer = LEVELS.index(sources[0].step.level) < LEVELS.index(task.step.level)
             _feed(workflow, **{need.field: paths if finer else paths[0]})
+        if finer and task.step.level == "group":
+            whose = {
+                "runs": [table_row(source.entities) for source in sources],
+                "covariates": self.covariates[task.variant],
+            }
+            fields = workflow.get_node("inputnode").inputs.trait_names()
+            _feed(workflow, **{field: value for field, value in whose.items() if field in fields})
+            for node in workflow._get_all_nodes():
+                node._mem_gb = _table_gb(paths) if need.as_table else _cohort_gb(paths, self.n_threads)
         return names
 
     def _features(self, sources: list[Task], paths: list[str]) -> Any:
@@ -176,24 +215,29 @@ class StageGraphs:
             _feed(self._shared[name], results=paths, runs=[table_row(source.entities) for source in sources])
         return self._shared[name]
 
-    def _publish(
-        self, task: Task, workflow: Any, outputs: list[Any], prose: str, parameters: dict[str, Any], sources: list[Any]
-    ) -> None:
+    def _destination(self, task: Task, prose: str, parameters: dict[str, Any], sources: list[Any]) -> Destination:
         uris = [
             f"bids:input:{os.path.relpath(source, self.plan.dataset.root)}"
             if isinstance(source, Path)
             else f"bids::{source}"
             for source in sources
         ]
-        sink = Publish(
-            root=str(self.ledger.root),
-            targets=[(output.field, task.target(output)) for output in task.step.gives],
-            record=task.record(methods=prose),
-            record_path=task.record_path,
-            provenance={"Parameters": parameters, "Sources": uris},
-        )
+        targets = [(output.field, task.target(output)) for output in task.step.gives]
+        provenance = {"Parameters": parameters, "Sources": uris}
+        return Destination(targets, task.record(methods=prose), task.record_path, provenance)
+
+    def _publish(
+        self, task: Task, workflow: Any, outputs: list[Any], prose: str, parameters: dict[str, Any], sources: list[Any]
+    ) -> None:
+        sink = Publish(root=str(self.ledger.root), destination=self._destination(task, prose, parameters, sources))
         self.sinks[task] = Step(sink, name=node_name(f"{task.name}_sink"), run_without_submitting=True)
         self._links[task.owner].append((workflow, self.sinks[task], list(zip(outputs, SLOTS, strict=False))))
+
+
+def _cohort_gb(paths: list[str], n_threads: int) -> float:
+    """A joint fit holds a few copies of the signals, and each of its threads up to six of all the matrices."""
+    n_rows, n_regions = load_array(paths[0]).values.shape[-2:]
+    return 0.3 + 8 * len(paths) * n_regions * (3 * n_rows + 6 * n_regions * min(n_threads, 5)) / 2**30
 
 
 def _table_gb(paths: list[str]) -> float:

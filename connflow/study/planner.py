@@ -16,6 +16,7 @@ from connflow.methods.denoiser import QUALITY_MEASURES
 from connflow.methods.denoising import Denoising
 from connflow.methods.features import UsesCovariates, merge_rows
 from connflow.methods.formulas import find_columns, match_name
+from connflow.methods.integration import Integration
 from connflow.study.covariates import grouping_columns, run_covariates, with_quality
 from connflow.study.inputs import atlas_entries, find_dataset, own_atlas, resolve_atlases
 from connflow.study.plan import Plan
@@ -50,6 +51,8 @@ def make_plan(
         _check_steps(plan, command, problems)
         with problems.collect("quality: "):
             plan.groups = grouping_columns(plan.covariates, settings.quality.by, steps)
+    if command == "participant" and (joint := [step.name for step in steps if step.fit]):
+        problems.note(f"The group level computes what needs all runs at once: {listing(joint)}.")
     steps += summary_steps(steps, plan.groups)
     hopeless = [
         s.name for s in plan.strategies if plan.runs and all(s.name in run.failures for run in plan.runs.values())
@@ -89,6 +92,24 @@ def _plan_participants(plan: Plan, atlas_folder: Path, download: bool, problems:
             with problems.collect():
                 regions = read_regions(Path(settings.input.regions))
     plan.runs = {run.run.name: run for run in plan_runs(dataset.runs, settings, plan.strategies, regions, problems)}
+    _check_networks(plan, regions, problems)
+
+
+def _check_networks(plan: Plan, regions: pd.DataFrame | None, problems: Problems) -> None:
+    """Where a table of regions can be read now, analyses that need networks say now what it lacks."""
+    for step in plan.steps:
+        if not isinstance(step.method, Integration):
+            continue
+        for name, atlas in plan.atlases.items():
+            with problems.collect(f"analysis.{step.name}: " + f"atlas {name}: " * bool(name)):
+                if atlas and atlas.path.is_file():
+                    step.method.check_regions(atlas.regions())
+                elif regions is not None:
+                    step.method.check_regions(regions)
+                elif not name and not any(
+                    Path(run.files.get("timeseries", "")).suffix == ".npz" for run in plan.dataset.runs
+                ):
+                    step.method.check_regions(pd.DataFrame())
 
 
 def _adopt_published(plan: Plan, output: Path, problems: Problems) -> None:
@@ -154,7 +175,7 @@ def _check_steps(plan: Plan, command: Command, problems: Problems) -> None:
     table = with_quality(plan.covariates, measures)
     if any(run.quality.get("mean_fd") for run in plan.runs.values()) and match_name("mean_fd", plan.covariates):
         problems.note("Your own mean_fd column is the covariate; the quality tables show the one measured here.")
-    for step in plan.steps:
+    for step in (step for step in plan.steps if not step.fit):
         with problems.collect(f"analysis.{step.name}: "):
             if command != "participant" and not any(step.accepts(run.entities) for run in plan.dataset.runs):
                 kinds = sorted({run.name.partition("_")[2] or run.name for run in plan.dataset.runs})

@@ -1,12 +1,13 @@
 """The group's quality tables: each run's fate and measures, a summary by group, and coverage by region."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from connflow.errors import counted
 from connflow.io.files import beside, write_json
 from connflow.io.records import Record
 from connflow.io.tables import write_table
@@ -19,6 +20,7 @@ from connflow.study.steps import REGIONS, TIMESERIES
 from connflow.study.tasks import Task, Variant
 
 _SUMMARISED = ("mean_fd", "degrees_of_freedom", "seconds_kept", "mean_coverage")
+_PENALTIES = {"Alpha": "alpha", "Density": "density", "DualityGap": "duality_gap"}
 
 
 def _measures(ledger: Ledger, variant: Variant) -> dict[str, dict[str, Any]]:
@@ -64,21 +66,28 @@ def write_quality_tables(plan: Plan, ledger: Ledger, variant: Variant, notes: li
     for name, measured in quality_table(_measures(ledger, variant), runs.index).items():
         values = measured.fillna(pd.to_numeric(covariates[name], errors="coerce"))
         runs[name] = values.round().astype("Int64") if name.startswith("n_") else values
+    done = [record for task, record in _settled(ledger, variant) if task.entities and record.status == "ok"]
+    penalised = _add_penalties(runs, ledger, variant)
     path = folder / f"{variant.name}_runs.tsv"
     write_table(path, runs)
-
-    done = [record for task, record in _settled(ledger, variant) if task.entities and record.status == "ok"]
     prose: dict[str, Counter[str]] = {}
     for record in done:
         prose.setdefault(record.step, Counter())[record.methods] += 1
-    remarks = Counter(note for record in done for note in record.facts.get("Notes", []))
+
     write_json(
         beside(path, ".json"),
         {
             "Variant": variant._asdict(),
             "GroupedBy": groups,
             "Methods": [[text, count, len(texts) > 1] for texts in prose.values() for text, count in texts.items()],
-            "Notes": notes + [f"In {count} of {len(runs)} runs: {note}" for note, count in remarks.items()],
+            "Notes": notes + run_notes(ledger, variant),
+            "Penalised": penalised,
+            "NotConverged": [
+                f"{step} did not converge in {counted(count, 'run')}; raise max_iter or alpha"
+                for step, count in Counter(
+                    record.step for record in done if record.facts.get("Converged") is False
+                ).items()
+            ],
         },
     )
     tables = {
@@ -92,6 +101,34 @@ def write_quality_tables(plan: Plan, ledger: Ledger, variant: Variant, notes: li
         write_table(folder / f"{variant.name}_{suffix}.tsv", table)
         write_json(folder / f"{variant.name}_{suffix}.json", {"Description": description})
     return path
+
+
+def run_notes(ledger: Ledger, variant: Variant, *, of_signals: bool = True) -> list[str]:
+    """What the steps had to remark on single runs, counted."""
+    remarks = Counter(
+        (record.step, note)
+        for task, record in _settled(ledger, variant)
+        if task.entities and record.status == "ok" and (of_signals or task.step is not TIMESERIES)
+        for note in record.facts.get("Notes", [])
+    )
+    total = len(ledger.of(TIMESERIES, variant))
+    return [
+        f"{'In' if step == TIMESERIES.name else f'{step}, in'} {count} of {total} runs: {note}"
+        for (step, note), count in remarks.items()
+    ]
+
+
+def _add_penalties(runs: pd.DataFrame, ledger: Ledger, variant: Variant) -> list[str]:
+    """Columns for each analysis whose sparse fits differ between runs. Returns the names of those."""
+    fits: dict[str, dict[str, list[float]]] = defaultdict(dict)
+    for task, record in _settled(ledger, variant):
+        if task.step.level == "run" and "Alpha" in record.facts:
+            fits[record.step][task.unit] = [record.facts[key] for key in _PENALTIES]
+    varying = [step for step, rows in fits.items() if len(set(map(tuple, rows.values()))) > 1]
+    for step in varying:
+        columns = [f"{step}_{name}" for name in _PENALTIES.values()]
+        runs[columns] = pd.DataFrame.from_dict(fits[step], "index", columns=columns)
+    return varying
 
 
 def _summary(runs: pd.DataFrame, groups: list[str]) -> pd.DataFrame:

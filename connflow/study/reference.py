@@ -11,7 +11,7 @@ from connflow.methods.strategies import STRATEGIES, Strategy
 from connflow.parameters import Method, Parameter
 from connflow.study.settings import SECTIONS, AtlasFile
 from connflow.study.steps import DEFAULT_ANALYSIS
-from connflow.workflows.catalog import CATALOG, Analysis
+from connflow.workflows.catalog import CATALOG, Analysis, Need
 
 _WIDTH = 100
 #: The analyses that each template switches on, by name. The rest of the catalogue follows, commented out.
@@ -34,7 +34,7 @@ def _summary(method: type[Method]) -> str:
 def _keys(name: str) -> list[Parameter]:
     """The keys of a section or of a method of the catalogue."""
     if name in CATALOG:
-        return [*_sources(CATALOG[name]), *CATALOG[name].method.parameters().values(), _SELECT]
+        return [*_sources(CATALOG[name]), *_saved(CATALOG[name]), *CATALOG[name].method.parameters().values(), _SELECT]
     keys = list((AtlasFile if name == "atlas.NAME" else SECTIONS[name]).parameters().values())
     return (
         [_STRATEGY, *(key for key in keys if key.name not in ("strategy", "columns"))] if name == "denoising" else keys
@@ -42,15 +42,22 @@ def _keys(name: str) -> list[Parameter]:
 
 
 def _sources(analysis: Analysis) -> list[Parameter]:
-    return [
-        Parameter(need.key, "timeseries", False, "text", "The signals to read.")
-        if "timeseries" in need.kinds
-        else Parameter(
-            need.key, None, False, "text",
-            f"The analysis whose {' or '.join(need.kinds) or 'per-run result'} is read. Optional if only one fits.",
-        )
-        for need in analysis.needs
-    ]  # fmt: skip
+    def key(need: Need) -> Parameter:
+        if "timeseries" in need.kinds:
+            matrices = ", or an analysis that gives matrices" * ("matrix" in need.kinds)
+            return Parameter(need.key, "timeseries", False, "text", f"The signals to read{matrices}.")
+        about = f"The analysis whose {' or '.join(need.kinds) or 'per-run result'} is read. Optional if only one fits."
+        return Parameter(need.key, None, False, "text", about)
+
+    return [key(need) for need in analysis.needs]
+
+
+def _saved(analysis: Analysis) -> list[Parameter]:
+    about = (
+        f"Apply the *_{analysis.gives[0].ending} of an earlier study instead of learning one. A path to that file, or "
+        "to its folder if there are several atlases or strategies."
+    )
+    return [Parameter(analysis.saved, None, False, "text", about)] if analysis.saved else []
 
 
 def _default(key: Parameter) -> str:
@@ -65,7 +72,7 @@ def describe_methods(name: str | None) -> str:
     """The text of ``connflow methods``."""
     if name is None:
         lines = ['Methods, for method = "..." under [analysis.NAME]:']
-        lines += [f"  {key:<14}{entry.level:<7}{_summary(entry.method)}" for key, entry in CATALOG.items()]
+        lines += [f"  {key:<20}{entry.level:<7}{_summary(entry.method)}" for key, entry in CATALOG.items()]
         lines += [
             "",
             "Other sections of the study file:",
@@ -150,6 +157,8 @@ def reference_page() -> str:
     for name, analysis in CATALOG.items():
         endings = ", ".join(f"`*_{output.ending.format(name='NAME')}`" for output in analysis.gives)
         about = inspect.cleandoc(analysis.method.__doc__ or "")
+        if analysis.each:
+            endings += f" and, for each run, `*_{analysis.each.ending}`"
         lines += ["", f"### `{name}`", "", about, "", f"Level: {analysis.level}. Writes {endings}.", *keys(name)]
     lines += ["", "## Sections"]
     for name, method in (SECTIONS | {"atlas.NAME": AtlasFile}).items():

@@ -16,6 +16,7 @@ from connflow.methods.denoising import Denoising
 from connflow.methods.extraction import Extraction
 from connflow.methods.strategies import STRATEGIES, strategy_label, strategy_name
 from connflow.parameters import Method, Seed
+from connflow.workflows.catalog import CATALOG
 
 M = TypeVar("M", bound=Method)
 DEFAULT_ATLAS = "Schaefer200"
@@ -179,6 +180,9 @@ def _anchor_paths(content: dict[str, Any], folder: Path) -> None:
         whole = tables(content.get(section))
         for table in map(tables, whole.values()) if section in _NAMED else [whole]:
             table.update({key: anchored(table[key]) for key in keys if key in table})
+    for table in map(tables, tables(content.get("analysis")).values()):
+        if (analysis := CATALOG.get(str(table.get("method")))) and analysis.saved in table:
+            table[analysis.saved] = anchored(table[analysis.saved])
     chosen = tables(content.get("input"))
     if isinstance(atlases := chosen.get("atlases"), str | list):
         entries = [atlases] if isinstance(atlases, str) else atlases

@@ -1,7 +1,8 @@
 """The study's analyses, checked against the catalogue and sorted into stages."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from connflow.errors import InputError, Problems, listing, suggest
@@ -30,6 +31,15 @@ class StudyStep:
     """Stages take the levels in turn: 0 is run, 1 participant, 2 group, 3 run again, and so on."""
     about: str | None = None
     """For a summary that connflow adds by itself: the analysis that it describes."""
+    fit: "StudyStep | None" = None
+    """For the per-run results of a joint fit: the group step of the same name, which makes them."""
+    saved: Path | None = None
+    """The model of an earlier study, or the folder that has one for each variant."""
+
+    @property
+    def readable_from(self) -> int:
+        """The first stage that can read this step. What a joint fit publishes is there only after its stage."""
+        return self.stage + bool(self.fit)
 
     @property
     def folder(self) -> str:
@@ -62,7 +72,7 @@ def resolve_steps(tables: Mapping[str, Mapping[str, Any]], seed: int, problems: 
     resolver = _Resolver(dict(tables) or {DEFAULT_ANALYSIS: {"method": "connectivity"}}, seed, problems)
     for name in list(resolver.tables):
         resolver.resolve(name, ())
-    return [step for step in resolver.steps.values() if step]
+    return [part for step in resolver.steps.values() if step for part in (step.fit, step) if part]
 
 
 def summary_steps(steps: list[StudyStep], groups: list[str]) -> list[StudyStep]:
@@ -82,7 +92,7 @@ def summary_steps(steps: list[StudyStep], groups: list[str]) -> list[StudyStep]:
 
 
 def _stage(level: Level, sources: list[StudyStep]) -> int:
-    earliest = max((source.stage for source in sources), default=0)
+    earliest = max((source.readable_from for source in sources), default=0)
     return earliest + (LEVELS.index(level) - earliest) % len(LEVELS)
 
 
@@ -113,7 +123,7 @@ class _Resolver:
         if not isinstance(key, str) or key not in CATALOG:
             found = "this key is required" if key is None else f"there is none named '{key}'"
             raise InputError(f"method: {found}. {suggest(str(key), CATALOG)}")
-        analysis = CATALOG[key]
+        analysis = CATALOG[key].given(table)
         step = StudyStep(name, analysis.level, analysis.gives, analysis)
         with local.collect("select: "):
             select = table.pop("select", {})
@@ -124,17 +134,27 @@ class _Resolver:
             with local.collect(f"{need.key}: "):
                 if source := self._source(need, table.pop(need.key, None), chain):
                     step.sources.append((need, *source))
+        if analysis.saved and (saved := table.pop(analysis.saved, None)) is not None:
+            if not (path := Path(str(saved))).exists():
+                local.error(f"{analysis.saved}: {path} does not exist; check the path.")
+            step.saved = path
         known = ["method", "select", *(need.key for need in analysis.needs), *analysis.method.parameters()]
+        known += [analysis.saved] if analysis.saved else []
         for unknown in [key for key in table if key not in known]:
             local.error(f"{unknown}: unknown key. {suggest(unknown, known)}")
             del table[unknown]
         with local.collect():
             seed = {"random_state": self.seed} if "random_state" in known else {}
             step.method = analysis.method.from_settings(seed | table)
+        for need, feeder, _ in step.sources:
+            with local.collect(f"{need.key}: '{feeder.name}' does not fit: "):
+                step.method = step.method and step.method.reading(feeder.method)
         for error in local.errors:
             self.problems.error(f"analysis.{name}.{error}")
         step.stage = _stage(analysis.level, [source for _, source, _ in step.sources])
-        return step if step.method and len(step.sources) == len(analysis.needs) else None
+        if not step.method or len(step.sources) < len(analysis.needs):
+            return None
+        return replace(step, level="run", gives=(analysis.each,), fit=step) if analysis.each else step
 
     def _source(self, need: Need, name: Any, chain: tuple[str, ...]) -> tuple[StudyStep, Output] | None:
         """None if the source has mistakes of its own, which are reported under its name."""
@@ -161,9 +181,7 @@ class _Resolver:
             return TIMESERIES.name
         entries = {name: CATALOG.get(str(table.get("method"))) for name, table in self.tables.items()}
         fitting = [
-            name
-            for name, entry in entries.items()
-            if entry and name not in chain and _fitting(need, entry.level, entry.gives)
+            name for name, entry in entries.items() if entry and name not in chain and _fitting(need, *entry.offer)
         ]
         if not fitting and _fitting(need, "run", CATALOG["connectivity"].gives):
             return DEFAULT_ANALYSIS

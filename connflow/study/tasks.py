@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from connflow import __version__
@@ -50,6 +51,13 @@ class Task:
     @property
     def record_path(self) -> str:
         return f"{self.owner}/log/{self.name}_status.json"
+
+    @property
+    def saved_model(self) -> Path | None:
+        """The file of an earlier study that this task applies. In a folder, it is named as this task's would be."""
+        if (saved := self.step.saved) and saved.is_dir():
+            return saved / Path(self.target(self.step.gives[0]).replace("{}", "")).name
+        return saved
 
     def target(self, output: Output) -> str:
         """The output's path in the output folder, with ``{}`` where a result may add entities."""

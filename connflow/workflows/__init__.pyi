@@ -1,8 +1,14 @@
 from .compcor import init_compcor_wf as init_compcor_wf
+from .connectivity import init_cohort_connectivity_wf as init_cohort_connectivity_wf
 from .connectivity import init_connectivity_wf as init_connectivity_wf
 from .denoising import init_denoising_wf as init_denoising_wf
+from .estimator_comparison import init_compare_estimators_wf as init_compare_estimators_wf
 from .extraction import init_extraction_wf as init_extraction_wf
 from .features import init_features_wf as init_features_wf
 from .group_glm import init_group_glm_wf as init_group_glm_wf
+from .group_sparse import init_group_sparse_wf as init_group_sparse_wf
 from .group_summaries import init_group_mean_wf as init_group_mean_wf
 from .group_summaries import init_qc_fc_wf as init_qc_fc_wf
+from .integration import init_integration_wf as init_integration_wf
+from .single_case import init_single_case_wf as init_single_case_wf
+from .tangent import init_tangent_wf as init_tangent_wf

@@ -1,16 +1,26 @@
 """The analyses that a study file can name. Keys, saving, figures and reference docs follow from an entry."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from connflow.methods.connectivity import Connectivity
+from connflow.methods.estimator_comparison import EstimatorComparison
 from connflow.methods.group_glm import GroupGLM
+from connflow.methods.group_sparse import GroupSparse
 from connflow.methods.group_summaries import QCFC, GroupMean
+from connflow.methods.integration import Integration
+from connflow.methods.single_case import SingleCase
+from connflow.methods.tangent import Tangent
 from connflow.parameters import Method
-from connflow.workflows.connectivity import init_connectivity_wf
+from connflow.workflows.connectivity import init_cohort_connectivity_wf, init_connectivity_wf
+from connflow.workflows.estimator_comparison import init_compare_estimators_wf
 from connflow.workflows.group_glm import init_group_glm_wf
+from connflow.workflows.group_sparse import init_group_sparse_wf
 from connflow.workflows.group_summaries import init_group_mean_wf, init_qc_fc_wf
+from connflow.workflows.integration import init_integration_wf
+from connflow.workflows.single_case import init_single_case_wf
+from connflow.workflows.tangent import init_tangent_wf
 
 Level = Literal["run", "participant", "group"]
 LEVELS: tuple[Level, ...] = ("run", "participant", "group")
@@ -20,7 +30,8 @@ LEVELS: tuple[Level, ...] = ("run", "participant", "group")
 class Need:
     """A field of the builder's inputnode, fed by another analysis.
 
-    It receives one file, or a list of them when its source works at a finer level.
+    It receives one file, or a list of them when its source works at a finer level. The fields `runs` and
+    `covariates`, if the inputnode has them, then say whose these are.
     """
 
     field: str
@@ -29,7 +40,7 @@ class Need:
     key: str = "input"
     """The study-file key that names the source."""
     as_table: bool = False
-    """Receive the feature table instead of the list, and the covariates too."""
+    """Receive the feature table instead of the list."""
 
 
 @dataclass(frozen=True)
@@ -56,17 +67,79 @@ class Analysis:
     """Whether it fits something across people that other analyses could go on to use."""
     example: str = ""
     """TOML lines that make a sensible use of it, for `connflow init`."""
+    each: Output | None = None
+    """For a joint fit, a group analysis with one need: the list that holds a result for each run that it read.
+    Other analyses see this as an ordinary per-run result."""
+    saved: str = ""
+    """A study-file key, and inputnode field, for an earlier study's main output. The builder gets ``saved=True``."""
+    alternative: "tuple[str, Any, Analysis] | None" = None
+    """A key, a value, and the entry that takes over when the key has that value."""
+
+    def given(self, table: Mapping[str, Any]) -> "Analysis":
+        """The entry for these study-file keys."""
+        if self.alternative and table.get(self.alternative[0]) == self.alternative[1]:
+            return self.alternative[2]
+        return self
+
+    @property
+    def offer(self) -> tuple[Level, tuple[Output, ...]]:
+        """What an analysis that names this one as its input can read."""
+        return ("run", (self.each,)) if self.each else (self.level, self.gives)
 
 
 _EDGES = Need("features", ("matrix",), as_table=True)
+
+_SIGNALS = Need("timeseries", ("timeseries",))
+_CORRELATIONS = Need("timeseries", ("timeseries", "matrix"))
+_MATRICES = Output("matrices", "matrix", "relmat.tsv")
+_ALPHAS = Output("alphas", "alphas", "alphas.tsv")
+_COHORT_LASSO = Analysis(
+    Connectivity, init_cohort_connectivity_wf, "group", (_SIGNALS,), (_ALPHAS,), learns=True, each=_MATRICES
+)
 
 CATALOG: dict[str, Analysis] = {
     "connectivity": Analysis(
         Connectivity,
         init_connectivity_wf,
         "run",
-        (Need("timeseries", ("timeseries",)),),
+        (_SIGNALS,),
         (Output("matrix", "matrix", "relmat.tsv"),),
+        alternative=("alpha", "cohort", _COHORT_LASSO),
+    ),
+    "group_sparse": Analysis(
+        GroupSparse, init_group_sparse_wf, "group", (_SIGNALS,), (_ALPHAS,), learns=True, each=_MATRICES
+    ),
+    "tangent": Analysis(
+        Tangent,
+        init_tangent_wf,
+        "group",
+        (_CORRELATIONS,),
+        (Output("reference", "reference", "reference.tsv"),),
+        learns=True,
+        each=_MATRICES,
+        saved="reference",
+    ),
+    "compare_estimators": Analysis(
+        EstimatorComparison,
+        init_compare_estimators_wf,
+        "group",
+        (_SIGNALS,),
+        (Output("results", "comparison", "results.tsv"), Output("likelihoods", "likelihoods", "likelihoods.tsv")),
+    ),
+    "integration": Analysis(
+        Integration,
+        init_integration_wf,
+        "run",
+        (_CORRELATIONS,),
+        (Output("matrix", "matrix", "relmat.tsv"), Output("networks", "networks", "networks.tsv")),
+    ),
+    "single_case": Analysis(
+        SingleCase,
+        init_single_case_wf,
+        "group",
+        (_CORRELATIONS,),
+        (Output("results", "cases", "results.tsv"), Output("edges", "edges", "edges.tsv")),
+        example='controls = {group = "control"}',
     ),
     "group_glm": Analysis(
         GroupGLM,

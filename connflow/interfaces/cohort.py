@@ -1,0 +1,48 @@
+"""The inputs and outputs of everything that fits runs together."""
+
+from collections.abc import Callable
+from typing import Any
+
+import pandas as pd
+
+from connflow.errors import Excluded, InputError
+from connflow.interfaces.base import InputSpec, Results, input_file, isdefined, thread_count, traits
+from connflow.interfaces.features import run_list, run_table
+from connflow.io.arrays import load_array
+from connflow.labeled import LabeledArray
+from connflow.methods.cohort import JointFit
+
+
+class CohortInputSpec(InputSpec):
+    timeseries = traits.List(
+        input_file(), mandatory=True, desc="Each run's denoised signals; or its matrix, where the method takes those."
+    )
+    runs = run_list("Without it, each file is another person.")
+    num_threads = thread_count()
+
+
+class Runs:
+    """The files of a `CohortInputSpec`, less those of runs that a quality rule excluded."""
+
+    def __init__(self, inputs: CohortInputSpec) -> None:
+        self._all = [load_array(path, allow_excluded=True) for path in inputs.timeseries]
+        numbered = [{"participant_id": str(at + 1)} for at in range(len(self._all))]
+        table = run_table(inputs.runs if isdefined(inputs.runs) else numbered)
+        if len(table) != len(self._all) or "participant_id" not in table:
+            raise InputError(f"runs needs a participant_id for each of the {len(self._all)} files.")
+        usable = [at for at, array in enumerate(self._all) if "Excluded" not in array.metadata]
+        if not usable:
+            raise Excluded("Every run was excluded.")
+        self.arrays: list[LabeledArray] = [self._all[at] for at in usable]
+        self.table: pd.DataFrame = table.iloc[usable]
+        self.options: dict[str, Any] = {
+            "participants": list(self.table["participant_id"]),
+            "n_threads": inputs.num_threads,
+        }
+
+    def fit(self, compute: Callable[..., JointFit], model: str, **options: Any) -> Results:
+        """The output `model`, and `matrices` in the order of the files, where an exclusion keeps its place."""
+        fit = compute(self.arrays, **self.options, **options)
+        matrices = iter(fit.matrices)
+        each = [array if "Excluded" in array.metadata else next(matrices) for array in self._all]
+        return {model: fit.model, "matrices": each}
