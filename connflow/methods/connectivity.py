@@ -122,4 +122,4 @@ def labelled_matrix(run: UsableRun, matrix: Array, kind: str, details: dict[str,
         "ValidDiagonal": not normalised,
         "NumberOfVolumes": len(run.values),
     }
-    return run.labelled(matrix, details | about)
+    return run.labelled(matrix, details | about | ({"Sparse": True} if inverted and "Alpha" in details else {}))

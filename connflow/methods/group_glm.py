@@ -14,7 +14,7 @@ from connflow.methods.formulas import (
     parse_formula,
 )
 from connflow.methods.group_model import FEWEST_DEGREES, GroupModel, build_model, model_columns
-from connflow.methods.linear_model import false_discovery_rate, least_squares, split_design
+from connflow.methods.linear_model import false_discovery_rate, least_squares, score_test, split_design
 from connflow.methods.permutation import FeatureSet, family_wise_p
 from connflow.parameters import Fraction, Method, Seed
 
@@ -86,6 +86,8 @@ class GroupGLM(Method):
                 results[1:4, columns] = least_squares(hypothesis, part, reduced)
                 sets.append(FeatureSet(hypothesis, reduced, present))
                 members.append(columns)
+                if table.metadata.get("Sparse"):
+                    results[3, columns] = np.maximum(results[3, columns], score_test(hypothesis, reduced))
         if not sets:
             raise InputError("No feature varies and is present in enough participants to be tested.")
         results[4] = false_discovery_rate(results[3])
@@ -112,6 +114,10 @@ class GroupGLM(Method):
             )
         if untested := int(np.sum(~tested)):
             notes.append(f"{counted(untested, noun)} not tested: constant, or present in too few people.")
+        if table.metadata.get("Sparse"):
+            notes.append(
+                "As the edges are sparse, p is the larger of those from least squares and a robust score test."
+            )
         schemes = ["sign flips"] if model.blocks is None else ["sign flips", "permutations"]
         return {key: table.metadata[key] for key in _INHERITED if key in table.metadata} | {
             "Summary": summary,

@@ -82,6 +82,18 @@ def least_squares(hypothesis: Hypothesis, values: Array, reduced: Array) -> tupl
     return effect, np.sign(effect) * np.sqrt(ratio), p
 
 
+def score_test(hypothesis: Hypothesis, reduced: Array) -> Array:
+    """Per feature, a p value whose sandwich variance comes from the reduced model's residuals.
+
+    No one person can make it small. With least squares, and even with HC2, a person who has an extreme covariate
+    and an edge that most others lack can. For two groups of one size it equals the ordinary p.
+    """
+    explained = np.square(hypothesis.tested.T @ reduced).sum(axis=0)
+    variance = np.einsum("p,pf,pf->f", np.square(hypothesis.tested).mean(axis=1), reduced, reduced)
+    share = np.minimum(explained / np.maximum(len(reduced) * variance, 1e-300), 1)
+    return special.betaincc(hypothesis.rank / 2, hypothesis.degrees_of_freedom / 2, share)
+
+
 def false_discovery_rate(p: Array) -> Array:
     """Benjamini-Hochberg adjusted p values, over those that are not missing."""
     order = np.argsort(p)[: np.isfinite(p).sum()]
