@@ -89,7 +89,7 @@ def as_labeled(data: Any, axes: tuple[str, str]) -> LabeledArray:
     if isinstance(data, LabeledArray):
         return data
     values = np.asarray(data, dtype=float)
-    if values.ndim != 2:
+    if values.ndim != 2 or (axes[0] == axes[1] and values.shape[0] != values.shape[1]):
         raise InputError(f"Expected a {axes[0]} x {axes[1]} array, but got the shape {values.shape}.")
     columns = data.columns.astype(str) if isinstance(data, pd.DataFrame) else numbered(values.shape[1])
     return LabeledArray(values, axes, {axes[1]: columns})

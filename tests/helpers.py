@@ -76,3 +76,27 @@ def glm_options(name="test", **keys):
 
 def stamps(folder):
     return {path: path.stat().st_mtime_ns for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def scores(signals):
+    signals = np.asarray(signals, float)
+    return (signals - signals.mean(axis=0)) / signals.std(axis=0)
+
+
+def chain_signals(n_volumes, n_regions, seed=0, coupling=0.4):
+    """Gaussian signals in which each region depends directly on its two neighbours alone."""
+    precision = np.eye(n_regions) - coupling * (np.eye(n_regions, k=1) + np.eye(n_regions, k=-1))
+    rng = np.random.default_rng(seed)
+    return rng.normal(size=(n_volumes, n_regions)) @ np.linalg.cholesky(np.linalg.inv(precision)).T
+
+
+def band_limited(n_volumes, n_regions, n_frequencies, seed=0):
+    """Like filtered BOLD: a global signal, and a rank of only twice the number of frequencies."""
+    rng = np.random.default_rng(seed)
+    spectrum = np.fft.rfft(chain_signals(n_volumes, n_regions, seed) + rng.normal(size=(n_volumes, 1)), axis=0)
+    spectrum[n_frequencies + 1 :] = 0
+    return np.fft.irfft(spectrum, n_volumes, axis=0)
+
+
+def named(signals, names):
+    return pd.DataFrame(signals, columns=list(names))

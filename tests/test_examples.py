@@ -23,7 +23,7 @@ def test_study_files_run(connflow, simulated, study):
     else:
         source = [simulated, "--atlases", "Dosenbach160"]
     connflow(source[0], "out", "all", "--config-file", study, *source[1:])
-    results = list(Path("out/group").glob("*/*results.tsv"))
+    results = [path for path in Path("out/group").glob("*/*results.tsv") if path.parent.name != "estimators"]
     assert results and all(tsv(path)["p_fwe"].notna().any() for path in results)
 
 

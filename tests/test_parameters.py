@@ -10,7 +10,13 @@ from connflow.methods import Connectivity, Denoising, GroupGLM
 
 def test_a_method_is_a_scikit_learn_estimator():
     method = clone(Connectivity(kind="precision")).set_params(estimator="oas")
-    assert method.get_params() == {"kind": "precision", "estimator": "oas"}
+    assert method.get_params() == {
+        "kind": "precision",
+        "estimator": "oas",
+        "alpha": None,
+        "tol": None,
+        "max_iter": None,
+    }
     with pytest.raises(TypeError):
         Connectivity("precision")
 

@@ -80,7 +80,9 @@ class Connectivity(Method):
             raise InputError('alpha = "cohort" needs all runs at once; use compute_cohort, or give a number.')
         stop = self.tol or DEFAULT_TOLERANCE, self.max_iter or DEFAULT_SWEEPS
         fit, selection = fit_sparse([run.values], self.alpha, *stop)
-        return from_precision(fit.precisions[0], self.kind), describe_fit(fit, selection)
+        return from_precision(fit.precisions[0], self.kind), describe_fit(fit, selection) | {
+            "AlphaPerRun": bool(selection)
+        }
 
     def compute_cohort(
         self, runs: Sequence[Any], *, participants: Sequence[str] | None = None, n_threads: int = 1
@@ -92,15 +94,15 @@ class Connectivity(Method):
         weights = person_weights(participants, len(runs))
         selection = select_alpha([[UsableRun.of(run, "graphical_lasso").values] for run in runs], weights, n_threads)
         matrices = in_threads(self.replace(alpha=selection.alpha).compute, runs, n_threads)
+        about = describe_selection(selection)
         for matrix in matrices:
-            matrix.metadata["AlphaChosenBy"] = "cross-validation in the cohort"
+            matrix.metadata.update({key: about[key] for key in ("AlphaChosenBy", "AlphaAtGridEnd")})
         density = np.median([matrix.metadata["Density"] for matrix in matrices])
         summary = (
             f"Cross-validation in {counted(len(runs), 'run')} chose alpha = {selection.alpha:.3g}, "
             f"which keeps a median of {density:.0%} of the edges."
         )
-        about = describe_selection(selection) | {"Summary": summary}
-        return JointFit(selection_table(selection.alpha, selection, about), matrices)
+        return JointFit(selection_table(selection.alpha, selection, about | {"Summary": summary}), matrices)
 
 
 def from_precision(precision: Array, kind: str) -> Array:
@@ -120,6 +122,5 @@ def labelled_matrix(run: UsableRun, matrix: Array, kind: str, details: dict[str,
         "Estimator": run.estimator,
         "Scale": "correlation" if normalised else "linear",
         "ValidDiagonal": not normalised,
-        "NumberOfVolumes": len(run.values),
     }
     return run.labelled(matrix, details | about | ({"Sparse": True} if inverted and "Alpha" in details else {}))

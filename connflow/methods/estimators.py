@@ -121,7 +121,8 @@ class UsableRun:
 
     def labelled(self, matrix: Array, metadata: dict[str, Any]) -> LabeledArray:
         """A symmetric matrix of the usable regions, as one of all the source's regions."""
-        metadata = self.source.inherited() | metadata | UNDIRECTED
+        volumes = self.source.metadata.get("NumberOfVolumes") if self.estimator == "precomputed" else len(self.values)
+        metadata = self.source.inherited() | metadata | UNDIRECTED | {"NumberOfVolumes": volumes}
         return LabeledArray(
             padded(matrix, self.usable), ("region", "region"), {"region": self.source.columns}, metadata
         )

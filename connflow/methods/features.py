@@ -65,7 +65,7 @@ def feature_table(results: Iterable[LabeledArray], runs: pd.DataFrame) -> Labele
         table[len(rows), places[layout]] = values.ravel()
     metadata = {
         key: first.metadata[key]
-        for key in ("Regions", "Atlas", "Space", "Directed", "DiagonalMeasure", "Sparse", *_MUST_AGREE)
+        for key in ("Regions", "Atlas", "Space", "Directed", "DiagonalMeasure", "Sparse", "AlphaPerRun", *_MUST_AGREE)
         if key in first.metadata
     }
     if metadata.get("Scale") == "correlation":

@@ -118,6 +118,8 @@ class GroupGLM(Method):
             notes.append(
                 "As the edges are sparse, p is the larger of those from least squares and a robust score test."
             )
+        if table.metadata.get("AlphaPerRun"):
+            notes.append('Each run has its own alpha, which can itself differ between groups; alpha = "cohort" cannot.')
         schemes = ["sign flips"] if model.blocks is None else ["sign flips", "permutations"]
         return {key: table.metadata[key] for key in _INHERITED if key in table.metadata} | {
             "Summary": summary,

@@ -7,25 +7,22 @@ import numpy as np
 import pandas as pd
 
 from connflow.errors import InputError, counted, listing
-from connflow.labeled import Array, LabeledArray
+from connflow.labeled import Array, LabeledArray, as_labeled
+from connflow.methods.case_lengths import cropped, matched_lengths
 from connflow.methods.case_selection import People, choose
-from connflow.methods.cohort import JointFit
+from connflow.methods.case_statistics import EDGE_COLUMNS, FEWEST_CONTROLS, ControlNull
 from connflow.methods.estimators import EstimatorName, FromCorrelations
 from connflow.methods.features import average_rows, feature_table
 from connflow.methods.formulas import find_columns
 from connflow.methods.group_model import check_independent
-from connflow.methods.linear_model import false_discovery_rate
 from connflow.methods.tangent import TANGENT_RESIDUAL, Tangent
 from connflow.parameters import Method
 
-_ALPHA = 0.05
-_FEWEST_CONTROLS = 5
 #: With fewer, even a case beyond every control has p_fwe above 0.05.
 _ENOUGH_CONTROLS = 19
-#: Among fewer edges, the median would be the finding itself.
-_FEWEST_EDGES_TO_SCALE = 10
-_EDGE_COLUMNS = pd.Index(["n", "effect", "t", "p", "p_fdr", "p_fwe"])
-_CASE_COLUMNS = pd.Index(["n_edges", "n_fwe", "n_fdr", "max_abs_t", "statistic", "p_fwe", "spread", "p_spread"])
+_INHERITED = ("Regions", "Atlas", "Space", "Strategy", "RelationshipMeasure")
+#: The runs of the controls or of the cases, and whose they are.
+Side = tuple[list[Any], list[str]]
 
 
 class CaseResults(NamedTuple):
@@ -71,8 +68,8 @@ class SingleCase(FromCorrelations):
             controls, notes = controls & ~cases, notes + more
         if not cases.any():
             raise InputError("cases: nobody is left to test; name the cases, or narrow the controls.")
-        if (count := runs["participant_id"][controls].nunique()) < _FEWEST_CONTROLS:
-            raise InputError(f"controls: there are {count}, and {_FEWEST_CONTROLS} are needed; widen the group.")
+        if (count := runs["participant_id"][controls].nunique()) < FEWEST_CONTROLS:
+            raise InputError(f"controls: there are {count}, and {FEWEST_CONTROLS} are needed; widen the group.")
         check_independent(runs[controls | cases], None)
         if count < _ENOUGH_CONTROLS:
             notes.append(f"With {count} controls p_fwe cannot reach 0.05; that takes {_ENOUGH_CONTROLS}.")
@@ -85,85 +82,62 @@ class SingleCase(FromCorrelations):
             raise InputError(f"The covariates need a participant_id column and a row for each of the {len(runs)} runs.")
         people = covariates.reset_index(drop=True).astype({"participant_id": str})
         controls, cases, notes = self._split(people)
-        ids = [list(people["participant_id"][part]) for part in (controls, cases)]
-        data = [[run for run, chosen in zip(runs, part, strict=True) if chosen] for part in (controls, cases)]
-        if getattr(runs[0], "metadata", {}).get("RelationshipMeasure") != TANGENT_RESIDUAL:
-            tangent = Tangent(estimator=self.estimator)
-            fit = tangent.compute(data[0], participants=ids[0], n_threads=n_threads)
-            applied = tangent.compute(data[1], participants=ids[1], reference=fit.model, n_threads=n_threads)
-            data, notes = [fit.matrices, applied.matrices], notes + _remarks(fit, applied)
-        table = feature_table([*data[0], *data[1]], pd.DataFrame({"participant_id": [*ids[0], *ids[1]]}))
-        del data
-        rows, names = pd.factorize(pd.Series([*ids[0], *ids[1]]))
-        values, n_controls = average_rows(table.values, rows), len(set(ids[0]))
-        null = ControlNull(values[:n_controls])
+        ids = people["participant_id"]
+        are_signals = self.estimator != "precomputed" and not _is_residual(runs[0])
+        data = [as_labeled(run, ("volume", "region")) for run in runs] if are_signals else list(runs)
+        matched, remarks = matched_lengths(data, ids, controls, cases, are_signals)
+        rows, edges, nulls = {}, {}, {}
+        for length, names in matched.groupby(matched).groups.items():
+            parts = [np.flatnonzero(controls), np.flatnonzero(ids.isin(names))]
+            sides = [([cropped(data[at], length) for at in part], list(ids[part])) for part in parts]
+            if not _is_residual(runs[0]):
+                sides = self._project(sides, notes, n_threads)
+            null = nulls[len(names)] = ControlNull(_per_person(*sides[0]).values)
+            table = _per_person(*sides[1], like=sides[0][0][0])
+            about = {key: value for key, value in table.metadata.items() if key in _INHERITED}
+            for name, case in zip(table.labels["run"], table.values, strict=True):
+                results, row = null.test(case)
+                rows[name] = {"n_volumes": length if are_signals else np.nan} | row
+                labels, group = (
+                    {"feature": table.columns, "statistic": EDGE_COLUMNS},
+                    {"sub": name.removeprefix("sub-")},
+                )
+                edges[name] = LabeledArray(results, ("feature", "statistic"), labels, about | {"Group": group})
+        about |= {"Controls": list(ids[controls].unique()), "ControlMaxima": nulls[max(nulls)].maxima.tolist()}
+        summary = _summary(pd.DataFrame.from_dict(rows, "index").loc[matched.index], about, notes + remarks)
+        return CaseResults(summary, [edges[name] for name in matched.index])
 
-        about = {key: value for key, value in table.metadata.items() if key in ("Regions", "Atlas", "Space")}
-        about |= {"RelationshipMeasure": TANGENT_RESIDUAL, "NumberOfControls": n_controls}
-        edges, summary = [], []
-        for name, case in zip(names[n_controls:], values[n_controls:], strict=True):
-            results, row = null.test(case)
-            labels = {"feature": table.columns, "statistic": _EDGE_COLUMNS}
-            group = {"Group": {"sub": name.removeprefix("sub-")}}
-            edges.append(LabeledArray(results, ("feature", "statistic"), labels, about | group))
-            summary.append(row)
-        found = sum(row[1] > 0 for row in summary)
-        about |= {
-            "Summary": f"Against {n_controls} controls, {found} of {counted(len(edges), 'case')} had an edge "
-            "significant at FWE 0.05 within the case.",
-            "Controls": list(names[:n_controls]),
-            "ControlMaxima": null.maxima.tolist(),
-            "Notes": notes + ["Each case is corrected for its edges, not for the number of cases."] * (len(edges) > 1),
-        }
-        labels = {"participant_id": names[n_controls:], "statistic": _CASE_COLUMNS}
-        return CaseResults(LabeledArray(np.array(summary), ("participant_id", "statistic"), labels, about), edges)
-
-
-def _remarks(controls: JointFit, cases: JointFit) -> list[str]:
-    notes = [f"Controls: {note}" for note in controls.model.metadata["Notes"]]
-    if lacking := cases.model.metadata["UncorrelatedRegions"]:
-        notes.append(f"Cases: treated as uncorrelated where missing, and n/a there: {listing(lacking, 30)}.")
-    return notes
+    def _project(self, sides: list[Side], notes: list[str], n_threads: int) -> list[Side]:
+        """The residuals of the controls and of the cases from the controls' mean. Adds to `notes`."""
+        (controls, control_ids), (cases, case_ids) = sides
+        tangent = Tangent(estimator=self.estimator)
+        fit = tangent.compute(controls, participants=control_ids, n_threads=n_threads)
+        applied = tangent.compute(cases, participants=case_ids, reference=fit.model, n_threads=n_threads)
+        notes += [f"Controls: {note}" for note in fit.model.metadata["Notes"]]
+        if lacking := applied.model.metadata["UncorrelatedRegions"]:
+            notes.append(f"Cases: treated as uncorrelated where missing, and n/a there: {listing(lacking, 30)}.")
+        return [(fit.matrices, control_ids), (applied.matrices, case_ids)]
 
 
-class ControlNull:
-    """The t values that controls (people x edges, NaN where missing) get when each is tested against the others."""
-
-    def __init__(self, controls: Array) -> None:
-        known = np.isfinite(controls)
-        self._counts = known.sum(axis=0)
-        n = np.where(self._counts >= _FEWEST_CONTROLS, self._counts, np.nan)
-        self._mean = controls.sum(axis=0, where=known) / n
-        own = np.square(controls - self._mean)
-        squares = own.sum(axis=0, where=known)
-        squares[~(squares > 1e-20)] = np.nan
-        self._error = np.sqrt(squares / (n - 1) * (1 + 1 / n))
-        own *= n / (n - 1)
-        with np.errstate(divide="ignore"):
-            t = np.sqrt(own * (n - 2) / np.maximum(squares - own, 0))
-        if not np.isfinite(t).any(axis=1).all():
-            raise InputError("The controls have no edges that vary between them; check that their files differ.")
-        self._medians = np.nanmedian(t, axis=1)
-        self._most_scaling = np.inf if np.isfinite(squares).sum() >= _FEWEST_EDGES_TO_SCALE else 1
-        t /= np.clip(self._medians / np.median(self._medians), 1, self._most_scaling)[:, None]
-        self.maxima = np.sort(np.nanmax(t, axis=1).clip(max=1e300))
-        self._pooled = np.sort(t[~np.isnan(t)])
-
-    def test(self, case: Array) -> tuple[Array, list[Any]]:
-        """Edges x (n, effect, t, p, p_fdr, p_fwe), and the case's row of the summary."""
-        effect = case - self._mean
-        t = effect / self._error
-        tested, median = np.isfinite(t), np.nanmedian(np.abs(t))
-        # A shorter or noisier scan is further from the controls at every edge, which is no finding about any one.
-        spread = median / np.median(self._medians)
-        statistic = np.abs(t) / np.clip(spread, 1, self._most_scaling)
-        p, p_fwe = (np.where(tested, _tail(null, statistic), np.nan) for null in (self._pooled, self.maxima))
-        p_fdr, p_fwe = false_discovery_rate(p), np.maximum(p_fwe, p)
-        row = [tested.sum(), np.sum(p_fwe <= _ALPHA), np.sum(p_fdr <= _ALPHA), np.nanmax(np.abs(t))]
-        row += [np.nanmax(statistic), np.nanmin(p_fwe), spread, _tail(np.sort(self._medians), median)]
-        return np.column_stack([self._counts, effect, t, p, p_fdr, p_fwe]), row
+def _is_residual(run: Any) -> bool:
+    return isinstance(run, LabeledArray) and run.metadata.get("RelationshipMeasure") == TANGENT_RESIDUAL
 
 
-def _tail(null: Array, values: Any) -> Any:
-    """The share of a sorted null that is at least as large, counting the value itself."""
-    return (1 + len(null) - np.searchsorted(null, values * (1 - 1e-12))) / (1 + len(null))
+def _per_person(residuals: list[LabeledArray], ids: list[str], like: LabeledArray | None = None) -> LabeledArray:
+    """People x edges, with each person's runs averaged, and the edges in the order of the matrix `like`."""
+    table = feature_table([like or residuals[0], *residuals], pd.DataFrame({"participant_id": ["", *ids]}))
+    rows, names = pd.factorize(pd.Series(ids))
+    labels = {"run": names, "feature": table.columns}
+    return LabeledArray(average_rows(table.values[1:], rows), table.axes, labels, table.metadata)
+
+
+def _summary(table: pd.DataFrame, about: dict[str, Any], notes: list[str]) -> LabeledArray:
+    summary = (
+        f"Against {len(about['Controls'])} controls, {np.sum(table['n_fwe'] > 0)} of {counted(len(table), 'case')} "
+        "had an edge significant at FWE 0.05 within the case."
+    )
+    if len(table) > 1:
+        notes.append("Each case is corrected for its edges, not for the number of cases: by chance, 1 in 20 has one.")
+    metadata = about | {"Summary": summary, "Notes": list(dict.fromkeys(notes))}
+    labels = {"participant_id": table.index.rename(None), "statistic": table.columns}
+    return LabeledArray(table.to_numpy(float), ("participant_id", "statistic"), labels, metadata)

@@ -87,8 +87,8 @@ def case_panels(record: Record, root: Path) -> list[Panel]:
     table = results.to_frame().assign(file=record.files["edges"])
     ranked = table.sort_values("statistic", ascending=False, kind="stable")
     caption = (
-        "statistic is the largest |t| adjusted for spread. spread is the case's median |t| over that of the typical "
-        "control, and p_spread tests that. "
+        "statistic is the largest |t| adjusted for spread. spread is the upper quartile of |t| over the typical "
+        "control's, and p_spread tests that. "
         f"Every case is in {record.files['results'][0]}."
     )
     shown = ranked.drop(columns="file").head(_MOST_ROWS).rename_axis("participant_id").reset_index()
@@ -104,7 +104,10 @@ def case_panels(record: Record, root: Path) -> list[Panel]:
 
 
 def _extremes(results: LabeledArray) -> Panel:
-    panel = Panel("Most extreme edge of each person", "Red cases have an edge that is significant at FWE 0.05.")
+    caption = "Red cases have an edge that is significant at FWE 0.05."
+    if len(np.unique(results["n_volumes"])) > 1:
+        caption += " The controls are shown at the commonest of the cases' lengths."
+    panel = Panel("Most extreme edge of each person", caption)
     controls, cases = np.array(results.metadata["ControlMaxima"]), results["statistic"]
     with drawing(panel, 5, 1.7, fit=True) as figure:
         axes, rng = figure.subplots(), np.random.default_rng(0)

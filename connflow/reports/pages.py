@@ -130,6 +130,8 @@ def _finding(record: Record, name_variant: bool) -> list[Panel]:
     name = f"{record.step} ({_variant_title(record.variant)})" if name_variant else record.step
     if record.status == "failed":
         return [Panel(caption=f"{name} failed: {record.reason}", tone="failed")]
+    if record.facts.get("Converged") is False:
+        return [Panel(caption=f"{name}: {record.facts['Summary']} The fit did not converge.", tone="failed")]
     return [Panel(caption=f"{name}: {record.facts['Summary']}", tone="finding")] if "Summary" in record.facts else []
 
 

@@ -25,13 +25,16 @@ def init_single_case_wf(method: SingleCase, *, name: str = "single_case_wf") -> 
     edges
         For each case, edges x (n, effect, t, p, p_fdr, p_fwe).
     """
+    matching = (
+        "Runs over 10% longer than the case's, or than the median control's, were first cut to about that length. "
+    ) * (method.estimator != "precomputed")
     prose = (
         "Each case was compared with the controls edge by edge [@varoquaux2010], by a single-case t statistic "
         f"[@crawford1998] on the tangent residuals of the correlation matrices{describe_estimate(method.estimator)}. "
-        "The null distribution came from testing each control against the others, after scaling down the t values of "
-        "anybody whose median |t| was above the typical control's. Two-sided p values refer to the null pooled over "
-        "edges, with the false discovery rate controlled within each case [@benjamini1995], and family-wise p values "
-        "to each control's maximum."
+        f"{matching}The null distribution came from testing each control against the others, with each person's t "
+        "values scaled to the same upper quartile of |t|. Two-sided p values refer to the null pooled over edges, with "
+        "the false discovery rate controlled within each case [@benjamini1995], and family-wise p values to each "
+        "control's maximum."
     )
     compare = Step(CompareCases(**method.settings()), name="compare", mem_gb=1)
     return wrap(name, compare, ["timeseries", "runs", "covariates"], ["results", "edges"], prose)

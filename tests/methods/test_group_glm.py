@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
+from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
 from connflow.errors import InputError
@@ -202,3 +203,24 @@ def test_levels_coded_as_numbers_are_never_taken_for_a_slope_or_averaged():
         fit("site", "site[1000002] - site[1000001]", people=people)
     with pytest.raises(InputError, match="differs between the runs"):
         fit("C(site)", "site", np.vstack([VALUES, VALUES]), pd.concat([people, people.assign(site=5.0)]))
+
+
+def sparse_edges(rng, n_people):
+    values = rng.normal(size=(n_people, 400)) * (rng.random((n_people, 400)) < 0.2)
+    return LabeledArray(values, ("run", "feature"), {"feature": pd.RangeIndex(400)}, {"Sparse": True})
+
+
+def test_sparse_edges_hold_the_false_discovery_rate_against_a_skewed_covariate():
+    rng, found = np.random.default_rng(0), []
+    for _ in range(100):
+        edges, people = sparse_edges(rng, 60), pd.DataFrame({"motion": rng.lognormal(size=60)})
+        results = (GroupGLM(formula="motion", n_permutations=0).compute(each, people) for each in (edges, edges.values))
+        found.append([np.nanmin(result["p_fdr"]) <= 0.05 for result in results])
+    as_sparse, as_plain = np.mean(found, axis=0)
+    assert as_sparse <= 0.05 and as_plain > 0.5
+
+
+def test_for_two_equal_groups_sparse_edges_keep_the_ordinary_p():
+    edges, people = sparse_edges(np.random.default_rng(0), 60), pd.DataFrame({"group": ["a", "b"] * 30})
+    results = GroupGLM(formula="group", n_permutations=0).compute(edges, people)
+    np.testing.assert_allclose(results["p"], stats.ttest_ind(edges.values[::2], edges.values[1::2]).pvalue)

@@ -14,7 +14,7 @@ from connflow.reports.pages import FIGURES
 from connflow.study.reference import reference_page
 from connflow.study.settings import SECTIONS
 from connflow.workflows.catalog import CATALOG
-from tests.helpers import signal_study, write
+from tests.helpers import save_table, signal_study, write
 
 ROOT = Path(__file__).parents[2]
 
@@ -38,8 +38,9 @@ def test_each_analysis_runs_and_caches(name, connflow):
     example = CATALOG[name].example.replace(" + mean_fd", "").replace("mean_fd", "age")
     motion = 'motion = "age"' * (name == "qc_fc")
     study = write("study.toml", f'[analysis.mine]\nmethod = "{name}"\n{example}\n{motion}')
-    command = (signal_study("data"), "out", "all", "--config-file", study)
-    connflow(*command)
+    regions = save_table("regions.tsv", {"name": list("abcde"), "network": list("XXYYY")})
+    command = (signal_study("data"), "out", "all", "--config-file", study, "--regions", regions)
+    connflow(*command, report=True)
     assert [path for path in Path("out").rglob("*.tsv") if "mine" in str(path)]
     assert connflow(*command).computed == 0
 

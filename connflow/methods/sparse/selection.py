@@ -17,7 +17,7 @@ from connflow.methods.threads import in_threads
 GRID = np.geomspace(1, 0.01, 16)
 #: Small alphas cost most, so the search ends once this many in a row have scored worse than the best.
 _PATIENCE = 2
-_GAP_PER_REGION = 1e-4
+_GAP_PER_REGION = 1e-6
 AT_FLOOR = "The held-out likelihood was still rising at the smallest alpha tried, 1% of the largest, which was used."
 
 

@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+from scipy.stats import multivariate_normal
+
+from connflow.errors import InputError
+from connflow.methods import Connectivity, GroupSparse, Integration
+from tests.helpers import band_limited, chain_signals, named
+
+SIGNALS = named(chain_signals(200, 7) * np.arange(1, 8), "abcdefg")
+NETWORKS = ["Vis", "DMN", "Vis", None, "DMN", "DMN", "Motor"]
+
+
+@pytest.mark.parametrize("estimator", ["empirical", "ledoit_wolf", "oas"])
+def test_entropy_and_mutual_information_equal_scipys(estimator):
+    correlation = Connectivity(estimator=estimator).compute(SIGNALS.drop(columns="d")).to_frame()
+
+    def entropy(regions):
+        return multivariate_normal(cov=correlation.loc[list(regions), list(regions)]).entropy()
+
+    matrix, networks = Integration(estimator=estimator).compute(SIGNALS, networks=NETWORKS)
+    assert list(matrix.columns) == ["Vis", "DMN", "Motor"] and list(networks["n_regions"]) == [2, 3, 1]
+    np.testing.assert_allclose(networks["entropy"], [entropy("ac"), entropy("bef"), entropy("g")])
+    np.testing.assert_allclose(matrix.values.diagonal(), networks["integration"])
+    assert matrix.values[1, 1] == pytest.approx(3 * entropy("b") - entropy("bef")) and matrix.values[2, 2] == 0
+    assert matrix.values[0, 1] == pytest.approx(entropy("ac") + entropy("bef") - entropy("acbef"))
+
+
+def test_equal_mean_correlation_can_hide_very_different_integration():
+    """Varoquaux and Craddock 2013, figure 6: on the right, b is nearly a sum of a and c."""
+
+    def integration(ab, bc, ac):
+        assert ab + bc + ac == pytest.approx(1.35)
+        matrix = [[1, ab, ac], [ab, 1, bc], [ac, bc, 1]]
+        return Integration(estimator="precomputed").compute(matrix, networks=["all"] * 3).matrix.values.item()
+
+    even, uneven = integration(0.45, 0.45, 0.45), integration(0.69, 0.69, -0.03)
+    assert even == pytest.approx(0.277, abs=1e-3) and uneven == pytest.approx(2.000, abs=1e-3)
+    shifts = np.random.default_rng(0).uniform(-0.15, 0.15, (50, 2))
+    assert all(integration(0.45 + one, 0.45 + other, 0.45 - one - other) > even for one, other in shifts)
+
+
+def test_a_network_that_lacks_a_region_is_missing_unless_the_region_is_left_out():
+    holed = SIGNALS.assign(e=1.0)
+    matrix = Integration().compute(holed, networks=NETWORKS).matrix
+    np.testing.assert_array_equal(np.isnan(matrix.values), [[0, 1, 0], [1, 1, 1], [0, 1, 0]])
+    assert matrix.metadata["MissingRegions"] == ["e"]
+    left_out = [Integration(leave_out=["e"]).compute(run, networks=NETWORKS).matrix.values for run in (holed, SIGNALS)]
+    assert np.isfinite(left_out).all() and np.array_equal(*left_out)
+
+
+def test_a_region_that_a_cohort_fit_dropped_is_left_out():
+    (matrix, _) = GroupSparse(kind="covariance", alpha=0.01).compute([SIGNALS, SIGNALS.assign(e=1.0)]).matrices
+    result = Integration(estimator="precomputed").compute(matrix, networks=NETWORKS).networks
+    assert list(result["n_regions"]) == [2, 2, 1] and np.isfinite(result.values).all()
+
+
+def test_without_shrinkage_only_the_pairs_of_networks_need_full_rank():
+    signals = band_limited(60, 24, 5)
+    assert np.isfinite(Integration(estimator="empirical").compute(signals, networks=np.arange(24) // 3).matrix).all()
+    with pytest.raises(InputError, match="rank-deficient"):
+        Integration(estimator="empirical").compute(signals, networks=np.arange(24) // 8)
+
+
+def test_mistakes_are_named():
+    with pytest.raises(InputError, match="no networks"):
+        Integration().compute(SIGNALS)
+    with pytest.raises(InputError, match="7 regions but 2 networks"):
+        Integration().compute(SIGNALS, networks=["a", "b"])
+    with pytest.raises(InputError, match="Did you mean 'a'"):
+        Integration(leave_out=["A"]).compute(SIGNALS, networks=NETWORKS)
