@@ -22,6 +22,7 @@ docs: .venv/installed
 
 benchmark: .venv/installed-test
 	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks.connectomes
 
 $(BIN)/python:
 	$(PYTHON) -c "import sys; sys.exit(sys.version_info < (3, 11) and 'connflow needs Python 3.11 or newer; try make PYTHON=python3.11')"

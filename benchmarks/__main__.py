@@ -1,24 +1,16 @@
 """Run the benchmarks and print a Markdown table. Each timing has a fresh process with one thread."""
 
 import argparse
-import json
-import os
-import resource
-import subprocess
-import sys
 import tempfile
-import time
-import warnings
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from benchmarks import contenders
+from benchmarks.harness import ROOT, launch, measure, row
 from benchmarks.inputs import N_RUNS, prepare
 
-ROOT = Path(__file__).parents[1]
-ENVIRONMENT = dict.fromkeys(["OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "NIPYPE_NO_ET"], "1")
 THREE = ["100", "200", "400"]
 #: Title, what connflow and its peer run, the peer, their arguments, and the ratio that is aimed for.
 CASES = {
@@ -34,54 +26,12 @@ CASES = {
 }
 
 
-def peak_megabytes():
-    """Linux carries ru_maxrss over from the parent, so the kernel's own mark is read where there is one."""
-    status = Path("/proc/self/status")
-    if status.exists():
-        return int(status.read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-
-
-def work(data, name, *arguments):
-    """What a child process does, in a scratch folder."""
-    warnings.simplefilter("ignore")
-    if name == "nilearn_study":
-        contenders.nilearn_study(data, Path("nilearn"), arguments)
-        return
-    call = getattr(contenders, name)(data, *arguments)
-    start = time.perf_counter()
-    result = call()
-    Path("timing.json").write_text(json.dumps([time.perf_counter() - start, peak_megabytes()]))
-    np.save("result.npy", np.asarray(result, float))
-
-
-def launch(folder, *command):
-    """Wall seconds of a whole Python process."""
-    start = time.perf_counter()
-    environment = os.environ | ENVIRONMENT | {"PYTHONPATH": str(ROOT)}
-    done = subprocess.run([sys.executable, *map(str, command)], cwd=folder, env=environment, capture_output=True)
-    if done.returncode:
-        sys.exit(done.stderr.decode())
-    return time.perf_counter() - start
-
-
-def measure(data, *call):
-    """Seconds, peak megabytes, and the result."""
-    with tempfile.TemporaryDirectory(dir=data) as folder:
-        launch(folder, "-m", "benchmarks", "--data", data, "--child", *call)
-        return *json.loads(Path(folder, "timing.json").read_text()), np.load(Path(folder, "result.npy"))
-
-
-def row(*cells):
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
 def compare(data, repeats, case):
     """The contenders take turns, so that a slow spell of the machine falls on all alike. The best time counts."""
     title, kind, peer, arguments, target = CASES[case]
     calls = [(f"connflow_{kind}", *arguments), (f"{peer}_{kind}", *arguments)]
     calls += [("inflate",)] * (kind in ("matrices", "compcor"))
-    rounds = [[measure(data, *call) for call in calls] for _ in range(repeats)]
+    rounds = [[measure("contenders", name, data, *rest) for name, *rest in calls] for _ in range(repeats)]
     ours, theirs, *floor = np.min([[seconds for seconds, _, _ in turns] for turns in rounds], axis=0)
     (_, memory, result), (_, peer_memory, expected), *_ = rounds[-1]
     inflation = f"{ours / floor[0]:.2f} (of {floor[0]:.2f} s)" if floor else ""
@@ -97,7 +47,7 @@ def whole_command(data):
         command += [*contenders.atlas_paths(data, THREE), "--denoise-strategy", "24P"]
         ours, again = launch(folder, *command), launch(folder, *command)
         further = launch(folder, *command, "none")
-        theirs = launch(folder, "-m", "benchmarks", "--data", data, "--child", "nilearn_study", *THREE)
+        theirs = launch(folder, "-m", "benchmarks.harness", "contenders", "nilearn_study", data, *THREE)
         published = next(folder.glob("out/sub-1/func/*atlas-400*desc-24P_relmat.tsv"))
         matrix = pd.read_csv(published, sep="\t", index_col=0).to_numpy()
         difference = np.abs(matrix - np.load(folder / "nilearn" / "sub-1_atlas-400.npy")).max()
@@ -113,12 +63,8 @@ def main():
     parser.add_argument("cases", nargs="*", help=f"any of {', '.join(everything)}; by default all")
     parser.add_argument("--data", type=Path, default=ROOT / "benchmarks" / "data", help="needs 7 GB")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--child", nargs="+", help=argparse.SUPPRESS)
     options = parser.parse_args()
     data = options.data.resolve()
-    if options.child:
-        work(data, *options.child)
-        return
     if unknown := set(options.cases) - set(everything):
         parser.error(f"no such case: {', '.join(unknown)}")
     prepare(data)
@@ -129,7 +75,7 @@ def main():
             compare(data, options.repeats, case)
         elif case == "long":
             for title, names in (("three atlases", THREE), ("64 dense maps", ["dense"])):
-                seconds, memory, _ = measure(data, "connflow_long", *names)
+                seconds, memory, _ = measure("contenders", "connflow_long", data, *names)
                 row(f"1,200 volumes, {title} and both CompCors", f"{seconds:.1f}", "", "", "", f"{memory:.0f}", "")
         elif case == "command":
             whole_command(data)

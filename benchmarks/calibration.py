@@ -11,7 +11,7 @@ import pandas as pd
 from nilearn.mass_univariate import permuted_ols
 from threadpoolctl import threadpool_limits
 
-from benchmarks.__main__ import row
+from benchmarks.harness import row
 from connflow.methods import Connectivity, GroupGLM, feature_table
 
 STUDIES, DRAWS, ABIDE_DRAWS, EDGES = 2000, 199, 999, 300

@@ -164,13 +164,16 @@ def nilearn_partial(data):
     return lambda: measure.fit_transform(signals)
 
 
-def nilearn_study(data: Path, output: Path, names):
+def nilearn_study(data, *names):
     """The script that a lab would write, on two cores."""
     from joblib import Parallel, delayed
 
-    runs = pd.read_csv(data / "manifest.tsv", sep="\t")["bold"]
-    results = Parallel(n_jobs=2)(delayed(nilearn_run)(data, data / bold, names) for bold in runs)
-    output.mkdir()
-    for number, matrices in enumerate(results, 1):
-        for name, matrix in zip(names, matrices, strict=True):
-            np.save(output / f"sub-{number}_atlas-{name}.npy", matrix)
+    def call():
+        runs = pd.read_csv(data / "manifest.tsv", sep="\t")["bold"]
+        results = Parallel(n_jobs=2)(delayed(nilearn_run)(data, data / bold, names) for bold in runs)
+        Path("nilearn").mkdir()
+        for number, matrices in enumerate(results, 1):
+            for name, matrix in zip(names, matrices, strict=True):
+                np.save(f"nilearn/sub-{number}_atlas-{name}.npy", matrix)
+
+    return call

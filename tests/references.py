@@ -64,13 +64,18 @@ def held_out_score(signals, precision):
     return multivariate_normal(cov=np.linalg.inv(precision)).logpdf(signals).mean()
 
 
-def gglasso_cross_validation(signals, **options):
-    """The grid of alphas, and the mean held-out log-likelihood of each."""
+def gglasso_cross_validation(signals, patience=16, **options):
+    """The grid of alphas, and the mean held-out log-likelihood of each until it has fallen `patience` times."""
     alphas = np.abs(np.triu(np.corrcoef(signals.T), 1)).max() * np.geomspace(1, 0.01, 16)
-    curve = np.zeros(len(alphas))
-    for training, held_out in time_folds(signals):
-        solution = None
-        for at, alpha in enumerate(alphas):
-            solution = gglasso_single(np.corrcoef(training.T), alpha, solution, **options)
-            curve[at] += held_out_score(held_out, solution["Omega"]) / 5
-    return alphas, curve
+    folds = [(np.corrcoef(training.T), held_out) for training, held_out in time_folds(signals)]
+    curve, solutions = [], [None] * 5
+    for alpha in alphas:
+        solutions = [
+            gglasso_single(fold[0], alpha, start, **options) for fold, start in zip(folds, solutions, strict=True)
+        ]
+        curve.append(
+            np.mean([held_out_score(fold[1], fit["Omega"]) for fold, fit in zip(folds, solutions, strict=True)])
+        )
+        if len(curve) - np.argmax(curve) > patience:
+            break
+    return alphas, np.array(curve)

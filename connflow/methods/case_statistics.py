@@ -71,5 +71,5 @@ def _spread(t: Array) -> Any:
 
 
 def _tail(null: Array, values: Any) -> Any:
-    """The share of a sorted null that is at least as large, counting the value itself."""
-    return (1 + len(null) - np.searchsorted(null, values * (1 - 1e-12))) / (1 + len(null))
+    """The share of a sorted null that is at least as large, counting the value itself and ties within rounding."""
+    return (1 + len(null) - np.searchsorted(null, values * (1 - 1e-6))) / (1 + len(null))
