@@ -102,7 +102,7 @@ def commands(manifest):
 
 
 def compilation():
-    script = "import numpy; from connflow.methods import GraphicalLasso; GraphicalLasso(alpha=0.1).fit(numpy.eye(4))"
+    script = "import numpy; from connflow.methods import GraphicalLasso; GraphicalLasso(alpha=0.1).fit(numpy.eye(5, 4))"
     with tempfile.TemporaryDirectory() as folder:
         os.environ["NUMBA_CACHE_DIR"] = folder
         cold, warm = launch(folder, "-c", script), launch(folder, "-c", script)

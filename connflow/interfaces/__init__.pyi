@@ -9,6 +9,7 @@ from .group_sparse import EstimateCohortConnectivity as EstimateCohortConnectivi
 from .group_sparse import FitGroupSparse as FitGroupSparse
 from .group_summaries import AverageMatrices as AverageMatrices
 from .group_summaries import MeasureQCFC as MeasureQCFC
+from .integration import MeasureCohortIntegration as MeasureCohortIntegration
 from .integration import MeasureIntegration as MeasureIntegration
 from .single_case import CompareCases as CompareCases
 from .tangent import FitTangent as FitTangent

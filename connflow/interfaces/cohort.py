@@ -10,7 +10,6 @@ from connflow.interfaces.base import InputSpec, Results, input_file, isdefined, 
 from connflow.interfaces.features import run_list, run_table
 from connflow.io.arrays import load_array
 from connflow.labeled import LabeledArray
-from connflow.methods.cohort import JointFit
 
 
 class CohortInputSpec(InputSpec):
@@ -40,9 +39,11 @@ class Runs:
             "n_threads": inputs.num_threads,
         }
 
-    def fit(self, compute: Callable[..., JointFit], model: str, **options: Any) -> Results:
-        """The output `model`, and `matrices` in the order of the files, where an exclusion keeps its place."""
-        fit = compute(self.arrays, **self.options, **options)
-        matrices = iter(fit.matrices)
-        each = [array if "Excluded" in array.metadata else next(matrices) for array in self._all]
-        return {model: fit.model, "matrices": each}
+    def fit(self, compute: Callable[..., Any], model: str, **options: Any) -> Results:
+        """`compute`'s first result is the output `model`. The rest are per run; exclusions keep their place."""
+        first, *lists = (fit := compute(self.arrays, **self.options, **options))
+        outputs = {
+            name: [array if "Excluded" in array.metadata else next(results) for array in self._all]
+            for name, results in zip(fit._fields[1:], map(iter, lists), strict=True)
+        }
+        return {model: first} | outputs

@@ -28,13 +28,14 @@ class FitGroupSparse(Interface):
         return Runs(self.inputs).fit(from_inputs(GroupSparse, self.inputs).compute, "alphas")
 
 
-@parameters_of(Connectivity)
+@parameters_of(Connectivity, only=("kind", "tol", "max_iter"))
 class _EstimateCohortConnectivityInputSpec(CohortInputSpec):
-    pass
+    estimator = traits.Enum("graphical_lasso", usedefault=True)
+    alpha = traits.Enum("cohort", usedefault=True)
 
 
 class EstimateCohortConnectivity(Interface):
-    """The graphical lasso of every run at one cross-validated penalty; set alpha = "cohort"."""
+    """The graphical lasso of every run at one cross-validated penalty."""
 
     input_spec = _EstimateCohortConnectivityInputSpec
     output_spec = _SparseOutputSpec

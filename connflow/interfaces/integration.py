@@ -1,6 +1,7 @@
 """Integration within and between networks."""
 
 from pathlib import Path
+from typing import Any
 
 from connflow.interfaces.base import (
     InputSpec,
@@ -13,16 +14,19 @@ from connflow.interfaces.base import (
     parameters_of,
     traits,
 )
+from connflow.interfaces.cohort import CohortInputSpec, Runs
 from connflow.io.arrays import load_array
 from connflow.methods.integration import Integration
+
+
+def _networks() -> Any:
+    return traits.List(traits.Str, hash_files=False, desc="Each column's network, if the file does not know them.")
 
 
 @parameters_of(Integration)
 class _MeasureIntegrationInputSpec(InputSpec):
     timeseries = input_file('Denoised signals; or a matrix, with estimator = "precomputed".', mandatory=True)
-    networks = traits.List(
-        traits.Str, hash_files=False, desc="Each region's network, for a file that connflow did not write."
-    )
+    networks = _networks()
 
 
 class _MeasureIntegrationOutputSpec(OutputSpec):
@@ -39,3 +43,25 @@ class MeasureIntegration(Interface):
     def _compute(self, folder: Path) -> Results:
         data = load_array(self.inputs.timeseries)
         return from_inputs(Integration, self.inputs).compute(data, networks=self._value("networks"))._asdict()
+
+
+@parameters_of(Integration)
+class _MeasureCohortIntegrationInputSpec(CohortInputSpec):
+    networks = _networks()
+
+
+class _MeasureCohortIntegrationOutputSpec(OutputSpec):
+    means = output_file("Networks x (n_regions, entropy, integration), averaged over people.")
+    matrices = traits.List(output_file(), desc="Networks x networks, for each run.")
+    networks = traits.List(output_file(), desc="Like the means, for each run.")
+
+
+class MeasureCohortIntegration(Interface):
+    """Integration and mutual information of all runs, on the same regions and equal numbers of volumes."""
+
+    input_spec = _MeasureCohortIntegrationInputSpec
+    output_spec = _MeasureCohortIntegrationOutputSpec
+
+    def _compute(self, folder: Path) -> Results:
+        method = from_inputs(Integration, self.inputs)
+        return Runs(self.inputs).fit(method.compute_cohort, "means", networks=self._value("networks"))

@@ -56,15 +56,18 @@ class Destination:
         return [str(path) for path in (*contents, root / self.record_path)]
 
 
-class _PublishInputSpec(InputSpec):
+class _SinkInputSpec(InputSpec):
     root = traits.Str(mandatory=True, hash_files=False, desc="The output folder.")
-    destination = traits.Instance(Destination, mandatory=True, hash_files=False)
 
 
 #: Pickling drops traits that are added to an instance, so the sink has numbered slots instead.
 SLOTS = [f"result{number}" for number in range(16)]
 for _slot in SLOTS:
-    _PublishInputSpec.add_class_trait(_slot, input_files("One output's files."))
+    _SinkInputSpec.add_class_trait(_slot, input_files("One output's files."))
+
+
+class _PublishInputSpec(_SinkInputSpec):
+    destination = traits.Instance(Destination, mandatory=True, hash_files=False)
 
 
 class _FilesOutputSpec(OutputSpec):
@@ -83,10 +86,10 @@ class Publish(Interface):
         return {}
 
 
-class _PublishEachInputSpec(InputSpec):
-    root = traits.Str(mandatory=True, hash_files=False, desc="The output folder.")
-    destinations = traits.List(traits.Instance(Destination), mandatory=True, hash_files=False)
-    results = traits.List(input_file(), mandatory=True, desc="A file for each destination.")
+class _PublishEachInputSpec(_SinkInputSpec):
+    destinations = traits.List(
+        traits.Instance(Destination), mandatory=True, hash_files=False, desc="One for each file."
+    )
 
 
 class PublishEach(Interface):
@@ -96,8 +99,12 @@ class PublishEach(Interface):
     output_spec = _FilesOutputSpec
 
     def _compute(self, folder: Path) -> Results:
-        root, pairs = Path(self.inputs.root), zip(self.inputs.destinations, self.inputs.results, strict=True)
-        self._results["files"] = [path for destination, file in pairs for path in destination.publish(root, [[file]])]
+        root, outputs = Path(self.inputs.root), [files for slot in SLOTS if (files := self._value(slot))]
+        self._results["files"] = [
+            path
+            for destination, *files in zip(self.inputs.destinations, *outputs, strict=True)
+            for path in destination.publish(root, [[file] for file in files])
+        ]
         return {}
 
 

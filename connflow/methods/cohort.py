@@ -1,6 +1,7 @@
 """Runs that are fitted together: one order of regions, and one rule for those that are missing."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from connflow.errors import InputError, counted, listing
 from connflow.labeled import Array, LabeledArray
 from connflow.methods.estimators import UsableRun
 from connflow.methods.features import difference
+from connflow.methods.gaussian import check_length
 
 MOST_MISSING = 0.05
 MISSING_PROSE = (
@@ -23,6 +25,19 @@ class JointFit(NamedTuple):
     """What was learned across runs."""
     matrices: list[LabeledArray]
     """One for each run."""
+
+
+@contextmanager
+def blaming(name: str) -> Iterator[None]:
+    """Say whose run an `InputError` is about."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+
+
+def run_names(participants: Sequence[str] | None, n_runs: int) -> list[str]:
+    return list(participants) if participants is not None else [f"run {at + 1}" for at in range(n_runs)]
 
 
 def person_numbers(participants: Sequence[str] | None, n_runs: int) -> Array:
@@ -47,15 +62,13 @@ class Cohort:
         self, data: Sequence[Any], estimator: str, participants: Sequence[str] | None, like: LabeledArray | None = None
     ) -> None:
         self.people, self.weights = person_numbers(participants, len(data)), person_weights(participants, len(data))
-        self.names = list(participants) if participants is not None else [f"run {at + 1}" for at in range(len(data))]
+        self.names = run_names(participants, len(data))
         self.runs: list[UsableRun] = []
-        for name, run in zip(self.names, data, strict=True):
-            try:
+        for at, run in enumerate(data):
+            with self.blaming(at):
                 self.runs.append(UsableRun.of(run, estimator))
-            except InputError as error:
-                raise type(error)(f"{name}: {error}") from None
         self.regions = (like or self.runs[0].source).columns
-        self._places = [self._find(at, "the saved reference" if like else self.names[0]) for at in range(len(data))]
+        self._places = [self._find(at, "the reference" if like else self.names[0]) for at in range(len(data))]
         lacks = np.zeros((self.people.max() + 1, len(self.regions)), bool)
         for person, run, places in zip(self.people, self.runs, self._places, strict=True):
             lacks[person, places] |= ~run.usable
@@ -64,13 +77,23 @@ class Cohort:
         self.kept = np.isfinite(like.values.diagonal()) if like else self._n_lacking / self.n_people <= MOST_MISSING
         if self.kept.sum() < 2:
             raise InputError(
-                f"Only {self.kept.sum()} regions are present in {1 - MOST_MISSING:.0%} of the people, and 2 are "
-                "needed; leave out the runs with poor coverage."
+                f"Fewer than 2 regions are present in {1 - MOST_MISSING:.0%} of the people; "
+                "leave out the runs with poor coverage."
             )
         self.size = int(self.kept.sum())
-        self.runs = [run.only(self.kept[places]) for run, places in zip(self.runs, self._places, strict=True)]
+        for at, places in enumerate(self._places):
+            with self.blaming(at):
+                self.runs[at] = self.runs[at].only(self.kept[places])
         among_kept = np.cumsum(self.kept) - 1
         self._slots = [among_kept[places[run.usable]] for run, places in zip(self.runs, self._places, strict=True)]
+
+    def blaming(self, at: int) -> AbstractContextManager[None]:
+        return blaming(self.names[at])
+
+    def check_lengths(self, fewest: int) -> None:
+        for at, run in enumerate(self.runs):
+            with self.blaming(at):
+                check_length(run.values, fewest)
 
     def _find(self, at: int, other: str) -> Array:
         """Where the run's regions are among the cohort's."""
@@ -106,10 +129,8 @@ class Cohort:
         matrices = np.empty((len(self.runs), self.size, self.size))
         for at, run in enumerate(self.runs):
             matrix, details = run.estimate()
-            try:
+            with self.blaming(at):
                 run.check_invertible(matrix, details)
-            except InputError as error:
-                raise InputError(f"{self.names[at]}: {error}") from None
             if self._is_whole(at):
                 matrices[at] = matrix
             else:
@@ -130,10 +151,10 @@ class Cohort:
         lacking = run.source.columns[~run.usable & self.kept[self._places[at]]]
         return {"DroppedRegions": self.dropped, "UncorrelatedRegions": list(lacking)}
 
-    def describe(self) -> dict[str, Any]:
-        """Metadata for what was learned across the runs."""
+    def describe(self, filled: str = "Treated as uncorrelated where missing, and n/a there") -> dict[str, Any]:
+        """Metadata for what was learned across the runs. `filled` says what became of regions that a few lack."""
         counts = pd.Series(self._n_lacking, self.regions)
-        dropped, filled = counts[~self.kept], counts[self.kept & (counts > 0)]
+        dropped, rare = counts[~self.kept], counts[self.kept & (counts > 0)]
         notes = []
         if len(dropped) and self._is_saved:
             notes.append(f"Dropped, as in the saved reference: {listing(dropped.index, 30)}.")
@@ -142,14 +163,14 @@ class Cohort:
                 f"Dropped {counted(len(dropped), 'region')} missing in over {MOST_MISSING:.0%} of the "
                 f"{self.n_people} people: {_with_counts(dropped)}."
             )
-        if len(filled):
-            notes.append(f"Treated as uncorrelated where missing, and n/a there: {_with_counts(filled)}.")
+        if len(rare):
+            notes.append(f"{filled}: {_with_counts(rare)}.")
         inherited = self.runs[0].source.inherited()
         return {key: inherited[key] for key in inherited if key not in ("RepetitionTime", "DegreesOfFreedom")} | {
             "NumberOfParticipants": self.n_people,
             "NumberOfRuns": len(self.runs),
             "DroppedRegions": self.dropped,
-            "UncorrelatedRegions": list(filled.index),
+            "UncorrelatedRegions": list(rare.index),
             "Notes": notes,
         }
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from connflow.errors import InputError, counted
 from connflow.labeled import Array, LabeledArray
-from connflow.methods.cohort import JointFit, person_weights
+from connflow.methods.cohort import JointFit, blaming, person_weights, run_names
 from connflow.methods.estimators import ESTIMATORS, UsableRun, measure_name
-from connflow.methods.gaussian import inverse
+from connflow.methods.gaussian import FEWEST_TO_FOLD, check_length, inverse
 from connflow.methods.graphical_lasso import Alpha, Iterations, Tolerance
 from connflow.methods.sparse.selection import (
     describe_fit,
@@ -92,7 +92,12 @@ class Connectivity(Method):
         if self.alpha != "cohort":
             raise InputError('compute_cohort needs estimator = "graphical_lasso" and alpha = "cohort".')
         weights = person_weights(participants, len(runs))
-        selection = select_alpha([[UsableRun.of(run, "graphical_lasso").values] for run in runs], weights, n_threads)
+        scores = []
+        for name, run in zip(run_names(participants, len(runs)), runs, strict=True):
+            with blaming(name):
+                scores.append(UsableRun.of(run, "graphical_lasso").values)
+                check_length(scores[-1], FEWEST_TO_FOLD)
+        selection = select_alpha([[run] for run in scores], weights, n_threads)
         matrices = in_threads(self.replace(alpha=selection.alpha).compute, runs, n_threads)
         about = describe_selection(selection)
         for matrix in matrices:

@@ -1,6 +1,7 @@
 """Choosing an estimator by how well it predicts volumes that it has not seen."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 import numpy as np
@@ -9,7 +10,7 @@ from annotated_types import Ge, MinLen
 
 from connflow.errors import InputError, counted
 from connflow.labeled import Array, LabeledArray
-from connflow.methods.cohort import Cohort, person_numbers
+from connflow.methods.cohort import Cohort, person_numbers, run_names
 from connflow.methods.estimators import ESTIMATORS, UsableRun
 from connflow.methods.gaussian import N_FOLDS, hold_out, log_likelihood
 from connflow.methods.sparse.selection import select_alpha
@@ -19,6 +20,8 @@ from connflow.parameters import Method, Seed
 
 Candidate = Literal["empirical", "ledoit_wolf", "oas", "graphical_lasso", "graphical_lasso_cohort", "group_sparse"]
 _GAP = 1e-6
+#: Enough to cross-validate again within a training set.
+_FEWEST_VOLUMES = 3 * N_FOLDS
 
 
 class Comparison(NamedTuple):
@@ -53,15 +56,16 @@ class EstimatorComparison(Method):
         """`participants` says whose each run is. Likelihoods are in nats per volume."""
         self.check_parameters()
         drawn = self.draw(participants, len(runs))
-        people = [participants[at] if participants is not None else f"run {at + 1}" for at in drawn]
+        people = [name for at, name in enumerate(run_names(participants, len(runs))) if at in drawn]
         cohort = Cohort([runs[at] for at in drawn], "empirical", people)
+        cohort.check_lengths(_FEWEST_VOLUMES)
         names, scores = list(dict.fromkeys(self.estimators or get_args(Candidate))), cohort.scores()
         values, converged = np.zeros((len(drawn), len(names))), True
         for fold in range(N_FOLDS):
             training, held_out = zip(*(hold_out(run, fold) for run in scores), strict=True)
             for column, name in enumerate(names):
                 if name in ESTIMATORS:
-                    each = [_closed_form(name, *parts) for parts in zip(cohort.runs, training, held_out, strict=True)]
+                    each = [_closed_form(name, run, fold) for run in cohort.runs]
                 else:
                     precisions, done = _sparse(name, training, n_threads)
                     each, converged = list(map(log_likelihood, held_out, precisions)), converged and done
@@ -74,13 +78,12 @@ class EstimatorComparison(Method):
         return Comparison(_ranking(table, about), LabeledArray(values, ("participant_id", "estimator"), labels, about))
 
 
-def _closed_form(name: str, run: UsableRun, training: Array, held_out: Array) -> float:
+def _closed_form(name: str, run: UsableRun, fold: int) -> float:
     """NaN if the estimate has no inverse."""
-    present, degrees = training.any(axis=0), run.source.metadata.get("DegreesOfFreedom")
-    about = {"DegreesOfFreedom": degrees and degrees * len(training) / len(run.values)}
-    part = UsableRun.of(LabeledArray(training[:, present], run.source.axes, {}, about), name)
+    training, held_out = hold_out(run.values, fold)
+    part = replace(run, estimator=name).part(training)
     try:
-        return log_likelihood(held_out[:, present], part.invert(part.estimate()[0]))
+        return log_likelihood(held_out[:, part.usable], part.invert(part.estimate()[0]))
     except InputError:
         return np.nan
 
@@ -114,9 +117,11 @@ def _ranking(table: pd.DataFrame, about: dict[str, Any]) -> LabeledArray:
             "n_best": table.eq(table.max(axis=1), axis=0).sum(),
         }
     ).loc[means.index]
-    summary = f"{best} predicts held-out volumes best in {counted(len(table), 'participant')}"
+    summary = f"On average over {counted(len(table), 'participant')}, {best} predicts held-out volumes best"
     if means.count() > 1:
         summary += f", by {means.iloc[0] - means.iloc[1]:.2f} nats per volume over {means.index[1]}"
+    else:
+        summary = f"Only {best} has a score, so there is nothing to rank"
     notes = [
         f"{name} has no inverse in {len(table) - count} of {len(table)} runs, and so no score."
         for name, count in table.count().items()

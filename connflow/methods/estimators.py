@@ -83,8 +83,10 @@ class UsableRun:
     def of(cls, data: Any, estimator: str) -> Self:
         if estimator != "precomputed":
             source = as_labeled(data, ("volume", "region"))
-            if source.axes == ("region", "region"):
-                raise InputError('The input is a matrix, not signals; give signals, or estimator = "precomputed".')
+            square = source.values.shape[0] == source.values.shape[1]
+            if source.axes == ("region", "region") or (square and np.allclose(source, source.values.T, equal_nan=True)):
+                hint = ', or estimator = "precomputed" where that is on offer' * (estimator in ESTIMATORS)
+                raise InputError(f"The input is a matrix, not signals; give volumes x regions{hint}.")
             return cls(source, estimator, *standardise(source.values))
         source = as_labeled(data, ("region", "region"))
         measure, values = source.metadata.get("RelationshipMeasure", "correlation"), source.values
@@ -107,6 +109,17 @@ class UsableRun:
         given = self.source.metadata.get("RelationshipMeasure", "precomputed correlation")
         return measure_name(given.removesuffix("covariance"), "correlation") if "covariance" in given else given
 
+    @property
+    def n_volumes(self) -> int | None:
+        return self.source.metadata.get("NumberOfVolumes") if self.estimator == "precomputed" else len(self.values)
+
+    def part(self, volumes: Array) -> Self:
+        """Some volumes of this run's usable regions, as a run of their own."""
+        degrees = self.source.metadata.get("DegreesOfFreedom")
+        about = self.source.metadata | {"DegreesOfFreedom": degrees and degrees * len(volumes) / len(self.values)}
+        source = LabeledArray(volumes, self.source.axes, {"region": self.source.columns[self.usable]}, about)
+        return type(self)(source, self.estimator, *standardise(volumes))
+
     def only(self, regions: Array) -> Self:
         """Without the source's regions that the mask does not choose."""
         if (chosen := regions[self.usable]).all():
@@ -121,8 +134,7 @@ class UsableRun:
 
     def labelled(self, matrix: Array, metadata: dict[str, Any]) -> LabeledArray:
         """A symmetric matrix of the usable regions, as one of all the source's regions."""
-        volumes = self.source.metadata.get("NumberOfVolumes") if self.estimator == "precomputed" else len(self.values)
-        metadata = self.source.inherited() | metadata | UNDIRECTED | {"NumberOfVolumes": volumes}
+        metadata = self.source.inherited() | metadata | UNDIRECTED | {"NumberOfVolumes": self.n_volumes}
         return LabeledArray(
             padded(matrix, self.usable), ("region", "region"), {"region": self.source.columns}, metadata
         )

@@ -40,7 +40,7 @@ def feature_table(results: Iterable[LabeledArray], runs: pd.DataFrame) -> Labele
         raise InputError("The runs of a feature table need a participant_id column.")
     order: dict[str, pd.Index] = {}
     layouts: list[tuple[list[pd.Index], pd.Index]] = []
-    rows, first = [], None
+    rows, lengths, first = [], [], None
     for position, result in enumerate(results):
         if not isinstance(result, LabeledArray) or position >= len(runs):
             raise InputError("A feature table needs one LabeledArray for each row of the runs.")
@@ -54,6 +54,7 @@ def feature_table(results: Iterable[LabeledArray], runs: pd.DataFrame) -> Labele
             sources, targets = _pairs(result, values.shape[-1])
             values = values[..., sources, targets]
         rows.append((layout, values))
+        lengths.append(result.metadata.get("NumberOfVolumes"))
     if first is None or len(rows) < len(runs):
         raise InputError(f"There are {len(rows)} results for {len(runs)} runs; give one each.")
 
@@ -68,6 +69,8 @@ def feature_table(results: Iterable[LabeledArray], runs: pd.DataFrame) -> Labele
         for key in ("Regions", "Atlas", "Space", "Directed", "DiagonalMeasure", "Sparse", "AlphaPerRun", *_MUST_AGREE)
         if key in first.metadata
     }
+    if None not in lengths and first.metadata.get("RelationshipMeasure") not in ("Pearson correlation", "covariance"):
+        metadata["VolumesPerRun"] = lengths  # any other estimate is biased by an amount that depends on them
     if metadata.get("Scale") == "correlation":
         # Two copies of one signal have no finite z.
         table[np.abs(table) > 1 - 1e-12] = np.nan

@@ -6,6 +6,7 @@ from connflow.errors import InputError
 from connflow.labeled import Array
 
 N_FOLDS = 5
+FEWEST_TO_FOLD = 2 * N_FOLDS
 #: Below this ratio of eigenvalues, an inverse would be made of the rounding error of float32 signals.
 _SINGULAR = 1e-9
 
@@ -23,7 +24,7 @@ def standardise(values: Array) -> tuple[Array, Array, Array]:
         spread = np.sqrt(np.einsum("tr,tr->r", scores, scores) / len(scores))
         usable = spread > 1e-12 * np.abs(mean)
     if usable.sum() < 2:
-        raise InputError(f"Only {usable.sum()} regions have a complete, varying signal; a matrix needs 2.")
+        raise InputError("Fewer than 2 regions have a complete, varying signal, so there is no matrix.")
     if not usable.all():
         scores, spread = scores[:, usable], spread[usable]
     scores /= spread
@@ -38,10 +39,16 @@ def correlation(scores: Array) -> Array:
     return matrix
 
 
+def check_length(scores: Array, fewest: int) -> None:
+    if len(scores) < fewest:
+        raise InputError(
+            f"Cross-validation needs {fewest} usable volumes, not {len(scores)}; --min-time leaves out short runs."
+        )
+
+
 def hold_out(scores: Array, fold: int) -> tuple[Array, Array]:
     """All but one contiguous block of time, and that block; both standardised by the former alone."""
-    if len(scores) < 2 * N_FOLDS:
-        raise InputError(f"Cross-validation needs {2 * N_FOLDS} usable volumes, but a run has {len(scores)}.")
+    check_length(scores, FEWEST_TO_FOLD)
     block = np.array_split(np.arange(len(scores)), N_FOLDS)[fold]
     training = np.delete(scores, block, axis=0)
     mean, spread = training.mean(axis=0), training.std(axis=0)

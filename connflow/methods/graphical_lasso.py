@@ -6,10 +6,12 @@ from typing import Annotated, Any, Self
 import numpy as np
 from annotated_types import Ge, Le
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
 
 from connflow.errors import InputError
 from connflow.labeled import as_labeled
-from connflow.methods.gaussian import among, inverse, log_likelihood, padded, standardise
+from connflow.methods.estimators import UsableRun
+from connflow.methods.gaussian import among, inverse, log_likelihood, padded
 from connflow.methods.sparse.selection import Selection, fit_sparse
 from connflow.methods.sparse.solver import DEFAULT_SWEEPS, DEFAULT_TOLERANCE, NOT_CONVERGED, SparseFit
 from connflow.parameters import Method
@@ -49,19 +51,24 @@ class GraphicalLasso(SparseEstimator):
     def fit(self, timeseries: Any, y: None = None) -> Self:
         """Volumes x regions in. Empty rows are skipped."""
         self.check_parameters()
-        values = as_labeled(timeseries, ("volume", "region")).values
-        scores, spread, usable = standardise(values)
-        fit, selection = fit_sparse([scores], self.alpha, self.tol, self.max_iter)
+        run = UsableRun.of(timeseries, "graphical_lasso")
+        usable = run.usable
+        fit, selection = fit_sparse([run.values], self.alpha, self.tol, self.max_iter)
         self._remember(fit, selection)
         self.precision_ = padded(fit.precisions[0], usable)
         self.covariance_ = padded(inverse(fit.precisions[0]), usable)
-        self._usable, self._mean, self._spread = usable, np.nanmean(values[:, usable], axis=0), spread
+        self._regions, self._usable, self._spread = run.source.columns, usable, run.spread
+        self._mean = np.nanmean(run.source.values[:, usable], axis=0)
         return self
 
     def score(self, timeseries: Any, y: None = None) -> float:
         """Log-likelihood per volume of further signals, standardised like those of the fit."""
-        values = as_labeled(timeseries, ("volume", "region")).values
+        check_is_fitted(self)
+        signals = as_labeled(timeseries, ("volume", "region"))
+        values = signals.values
         if values.shape[1] != len(self._usable):
             raise InputError(f"The fit had {len(self._usable)} regions, but these signals have {values.shape[1]}.")
+        if signals.columns.is_unique and set(signals.columns) == set(self._regions):
+            values = values[:, signals.columns.get_indexer(self._regions)]
         scores = (values[np.isfinite(values).any(axis=1)][:, self._usable] - self._mean) / self._spread
         return log_likelihood(scores, among(self.precision_, self._usable))

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import numpy as np
 import pandas as pd
 from annotated_types import Ge, Le, MinLen
+from scipy import special
 
 from connflow.errors import InputError, counted
 from connflow.labeled import Array, LabeledArray
@@ -14,7 +15,7 @@ from connflow.methods.formulas import (
     parse_formula,
 )
 from connflow.methods.group_model import FEWEST_DEGREES, GroupModel, build_model, model_columns
-from connflow.methods.linear_model import false_discovery_rate, least_squares, score_test, split_design
+from connflow.methods.linear_model import Hypothesis, false_discovery_rate, least_squares, score_test, split_design
 from connflow.methods.permutation import FeatureSet, family_wise_p
 from connflow.parameters import Fraction, Method, Seed
 
@@ -87,7 +88,8 @@ class GroupGLM(Method):
                 sets.append(FeatureSet(hypothesis, reduced, present))
                 members.append(columns)
                 if table.metadata.get("Sparse"):
-                    results[3, columns] = np.maximum(results[3, columns], score_test(hypothesis, reduced))
+                    robust = _sparse_p(sets[-1], hypothesis, reduced, model)
+                    results[3, columns] = np.maximum(results[3, columns], robust)
         if not sets:
             raise InputError("No feature varies and is present in enough participants to be tested.")
         results[4] = false_discovery_rate(results[3])
@@ -114,12 +116,7 @@ class GroupGLM(Method):
             )
         if untested := int(np.sum(~tested)):
             notes.append(f"{counted(untested, noun)} not tested: constant, or present in too few people.")
-        if table.metadata.get("Sparse"):
-            notes.append(
-                "As the edges are sparse, p is the larger of those from least squares and a robust score test."
-            )
-        if table.metadata.get("AlphaPerRun"):
-            notes.append('Each run has its own alpha, which can itself differ between groups; alpha = "cohort" cannot.')
+        notes += _cautions(table, model)
         schemes = ["sign flips"] if model.blocks is None else ["sign flips", "permutations"]
         return {key: table.metadata[key] for key in _INHERITED if key in table.metadata} | {
             "Summary": summary,
@@ -135,6 +132,33 @@ class GroupGLM(Method):
             "Participants": list(people.index),
             "Notes": notes,
         }
+
+
+def _sparse_p(features: FeatureSet, hypothesis: Hypothesis, reduced: Array, model: GroupModel) -> Array:
+    """A robust p for edges that most people lack. The score test is the stricter, but is weak for a small group."""
+    tested = model.design.matrix[:, np.abs(model.weights).max(axis=0) > 1e-9]
+    if np.isin(tested, (0, 1)).all():
+        return special.fdtrc(hypothesis.rank, hypothesis.degrees_of_freedom, features.observed() * (1 + 1e-5))
+    return score_test(hypothesis, reduced)
+
+
+def _cautions(table: LabeledArray, model: GroupModel) -> list[str]:
+    """What the way in which the features were estimated means for this test."""
+    notes = []
+    if table.metadata.get("Sparse"):
+        notes.append("As the edges are sparse, p is the larger of those from least squares and from a robust test.")
+    if table.metadata.get("AlphaPerRun"):
+        notes.append('Each run has its own alpha, which can itself differ between groups; alpha = "cohort" cannot.')
+    if "VolumesPerRun" in table.metadata and not model.hypothesis.is_one_sample:
+        lengths = average_rows(np.array(table.metadata["VolumesPerRun"], float)[:, None], model.rows)[model.complete]
+        reduced = model.hypothesis.reduce(lengths)
+        varying = np.linalg.norm(reduced) > 1e-3 * np.linalg.norm(lengths)
+        if varying and least_squares(model.hypothesis, lengths, reduced)[2][0] < _ALPHA:
+            notes.append(
+                "The number of volumes varies with the contrast, and biases this kind of estimate; add n_kept to the "
+                "formula."
+            )
+    return notes
 
 
 def _covariates_by_row(table: LabeledArray, covariates: pd.DataFrame) -> pd.DataFrame:

@@ -9,9 +9,10 @@ from connflow.errors import counted
 from connflow.methods.cohort import Cohort, JointFit
 from connflow.methods.connectivity import Kind, from_precision, labelled_matrix
 from connflow.methods.estimators import measure_name
+from connflow.methods.gaussian import FEWEST_TO_FOLD
 from connflow.methods.graphical_lasso import Alpha, Iterations, SparseEstimator, Tolerance
-from connflow.methods.sparse.selection import describe_fit, fit_sparse, selection_table
-from connflow.methods.sparse.solver import DEFAULT_SWEEPS
+from connflow.methods.sparse.selection import Selection, describe_fit, fit_sparse, selection_table
+from connflow.methods.sparse.solver import DEFAULT_SWEEPS, SparseFit
 
 
 class GroupSparse(SparseEstimator):
@@ -34,13 +35,20 @@ class GroupSparse(SparseEstimator):
     def measure(self) -> str:
         return measure_name("group-sparse ", self.kind)
 
+    def _solve(
+        self, runs: Sequence[Any], participants: Sequence[str] | None, n_threads: int
+    ) -> tuple[Cohort, SparseFit, Selection | None]:
+        self.check_parameters()
+        cohort = Cohort(runs, "group_sparse", participants)
+        if self.alpha is None:
+            cohort.check_lengths(FEWEST_TO_FOLD)
+        return cohort, *fit_sparse(cohort.scores(), self.alpha, self.tol, self.max_iter, n_threads)
+
     def fit(
         self, runs: Sequence[Any], y: None = None, *, participants: Sequence[str] | None = None, n_threads: int = 1
     ) -> Self:
         """Sets `precisions_`, runs x regions x regions: the inverse correlation matrices, with NaN where missing."""
-        self.check_parameters()
-        cohort = Cohort(runs, "group_sparse", participants)
-        fit, selection = fit_sparse(cohort.scores(), self.alpha, self.tol, self.max_iter, n_threads)
+        cohort, fit, selection = self._solve(runs, participants, n_threads)
         self._remember(fit, selection)
         own = (run.labelled(cohort.own(at, fit.precisions[at]), {}) for at, run in enumerate(cohort.runs))
         self.precisions_ = np.array([matrix.in_order(cohort.regions) for matrix in own])
@@ -50,9 +58,7 @@ class GroupSparse(SparseEstimator):
         self, runs: Sequence[Any], *, participants: Sequence[str] | None = None, n_threads: int = 1
     ) -> JointFit:
         """The alphas that were tried, and each run's matrix. `participants` says whose each run is."""
-        self.check_parameters()
-        cohort = Cohort(runs, "group_sparse", participants)
-        fit, selection = fit_sparse(cohort.scores(), self.alpha, self.tol, self.max_iter, n_threads)
+        cohort, fit, selection = self._solve(runs, participants, n_threads)
         details, about = describe_fit(fit, selection), cohort.describe()
         notes = details.pop("Notes") + about["Notes"]
         details["RelationshipMeasure"] = self.measure
@@ -66,8 +72,8 @@ class GroupSparse(SparseEstimator):
             for at, run in enumerate(cohort.runs)
         ]
         summary = (
-            f"With {'the cross-validated ' if selection else ''}alpha = {fit.alpha:.3g}, {counted(len(runs), 'run')} "
-            f"share {details['Density']:.0%} of the edges between {cohort.size} regions."
+            f"With {'the cross-validated ' if selection else ''}alpha = {fit.alpha:.3g}, {details['Density']:.0%} of "
+            f"the edges between {cohort.size} regions are kept in {counted(len(runs), 'run')}."
         )
         about |= details | {"Summary": summary, "Notes": notes}
         return JointFit(selection_table(fit.alpha, selection, about), matrices)

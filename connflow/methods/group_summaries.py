@@ -65,6 +65,7 @@ def _mean(features: LabeledArray, runs: pd.DataFrame, group: dict[str, str]) -> 
         "NumberOfParticipants": len(ids),
         "ValidDiagonal": "DiagonalMeasure" in features.metadata,
     }
+    metadata.pop("VolumesPerRun", None)
     correlation = metadata.get("Scale") == "fisher_z"
     matrix = to_matrix(
         np.tanh(mean) if correlation else mean, features.columns, directed=bool(metadata.get("Directed"))

@@ -16,8 +16,13 @@ from connflow.methods.graphical_lasso import Iterations, Tolerance
 from connflow.methods.riemann import geometric_mean, residuals
 
 TANGENT_RESIDUAL = "tangent residual"
+FEWEST_PEOPLE = "A tangent reference needs 2 participants or more; for one, give a saved reference."
 _MEAN_OF = "Riemannian mean of "
 _NOT_CONVERGED = "The Riemannian mean did not converge; raise max_iter."
+
+
+def is_reference(saved: Any) -> bool:
+    return isinstance(saved, LabeledArray) and saved.metadata.get("RelationshipMeasure", "").startswith(_MEAN_OF)
 
 
 class Tangent(FromCorrelations):
@@ -47,7 +52,7 @@ class Tangent(FromCorrelations):
     ) -> JointFit:
         """The reference and each run's residual. Given the `reference` of an earlier fit, nothing is learned."""
         self.check_parameters()
-        if reference is not None and not reference.metadata.get("RelationshipMeasure", "").startswith(_MEAN_OF):
+        if reference is not None and not is_reference(reference):
             raise InputError("reference: this was not saved by a tangent analysis; give its *_reference.tsv and JSON.")
         cohort = Cohort(runs, self.estimator, participants, reference)
         if reference is None:
@@ -69,7 +74,7 @@ class Tangent(FromCorrelations):
 
     def _learn(self, cohort: Cohort, n_threads: int) -> tuple[LabeledArray, Array]:
         if cohort.n_people < 2:
-            raise InputError("A tangent reference needs 2 participants or more; for one, give a saved reference.")
+            raise InputError(FEWEST_PEOPLE)
         mean = geometric_mean(cohort.correlations(), cohort.weights, self.tol, self.max_iter, n_threads)
         about = cohort.describe()
         about |= UNDIRECTED | {

@@ -58,6 +58,22 @@ def reference_panels(record: Record, root: Path) -> list[Panel]:
     return [*_opening(reference), matrix_panel("Tangent reference", caption, scaled, "correlation")]
 
 
+def network_panels(record: Record, root: Path) -> list[Panel]:
+    (means,) = record.load(root)
+    table = means.to_frame().rename_axis("network").reset_index()
+    panel = Panel("Integration", "Means over participants. Larger networks have more, so compare people, not networks.")
+    with drawing(panel, 4.6, 0.7 + 0.22 * len(table), fit=True) as figure:
+        axes = figure.subplots()
+        axes.barh(table.index, table["integration"], color=BLUE)
+        axes.set_yticks(table.index, [shortened(name) for name in table["network"]])
+        axes.set(ylim=(len(table) - 0.4, -0.6), xlabel="Integration (nats)")
+    return [
+        *_opening(means),
+        panel,
+        table_panel("Networks", table, "In nats. Group means show the mutual information."),
+    ]
+
+
 def comparison_panels(record: Record, root: Path) -> list[Panel]:
     (results,), (likelihoods,) = record.load(root), record.load(root, "likelihoods")
     table, each = results.to_frame(), likelihoods.to_frame()

@@ -32,6 +32,7 @@ FIGURES: dict[str, Callable[[Record, Path], list[Panel]]] = {
     "reference": cohort.reference_panels,
     "comparison": cohort.comparison_panels,
     "cases": cohort.case_panels,
+    "networks": cohort.network_panels,
 }
 
 

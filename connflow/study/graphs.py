@@ -62,9 +62,8 @@ class StageGraphs:
             sink = PublishEach(root=str(self.ledger.root), destinations=destinations)
             node = Step(sink, name=node_name(f"{fit.name}_each_sink"))
             self.sinks |= dict.fromkeys(tasks, node)
-            self._links[fit.owner].append(
-                (self._built[fit], node, [(f"outputnode.{tasks[0].step.gives[0].field}", "results")])
-            )
+            outputs = [f"outputnode.{output.field}" for output in tasks[0].step.gives]
+            self._links[fit.owner].append((self._built[fit], node, list(zip(outputs, SLOTS, strict=False))))
         workflows = [Workflow(name=node_name(owner)) for owner in self._links]
         for workflow, links in zip(workflows, self._links.values(), strict=True):
             workflow.connect(links)
@@ -139,9 +138,7 @@ class StageGraphs:
         for _, _, tasks in feeders:
             if not any(map(self._usable, tasks)):
                 return self.ledger.settle(task, self._without_input(task, tasks))
-        if (saved := task.saved_model) and not saved.is_file():
-            missing = f"{step.analysis.saved}: {saved} does not exist; use the atlas and strategy of the earlier study."
-            return self.ledger.settle(task, task.record("failed", missing))
+        saved = task.saved_model
         options = {"saved": True} if saved else {}
         workflow = self._built[task] = step.analysis.builder(step.method, name=node_name(task.name), **options)
         for node in filter(lambda node: "num_threads" in node.inputs.trait_names(), workflow._get_all_nodes()):

@@ -1,6 +1,7 @@
 """How each task of this command has ended. Later stages and reports see only what is in here."""
 
 from collections import Counter, defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 from connflow.errors import InputError, Problems
@@ -36,6 +37,16 @@ class Ledger:
         """Note a task that gave no result, and withdraw any that it gave before."""
         self.records[task] = record
         publish(self.root, self.root / task.record_path, record, {})
+
+    def withdraw_others(self, step: StudyStep, variant: Variant) -> set[str]:
+        """Withdraw the step's results for runs outside this command, which rest on an earlier fit. Returns whose."""
+        own, owners = {self.root / task.record_path for task in self.of(step, variant)}, set()
+        for path in set(self.root.glob(f"sub-*/log/*_step-{step.name}_status.json")) - own:
+            if (record := read_record(path)) and record.status == "ok" and record.variant == variant._asdict():
+                reason = "It took no part in the latest fit across participants."
+                publish(self.root, path, replace(record, status="excluded", reason=reason, files={}, facts={}), {})
+                owners.add(path.parents[1].name)
+        return owners
 
     def collect(self, task: Task) -> None:
         """Note what the task's sink has just published."""

@@ -16,12 +16,12 @@ from connflow.methods.denoiser import QUALITY_MEASURES
 from connflow.methods.denoising import Denoising
 from connflow.methods.features import UsesCovariates, merge_rows
 from connflow.methods.formulas import find_columns, match_name
-from connflow.methods.integration import Integration
 from connflow.study.covariates import grouping_columns, run_covariates, with_quality
 from connflow.study.inputs import atlas_entries, find_dataset, own_atlas, resolve_atlases
 from connflow.study.plan import Plan
 from connflow.study.preflight import plan_runs
 from connflow.study.recipes import denoising_recipe, why_stale
+from connflow.study.requirements import check_networks, check_reference
 from connflow.study.settings import Settings
 from connflow.study.steps import TIMESERIES, StudyStep, resolve_steps, summary_steps
 from connflow.study.tasks import Variant
@@ -92,24 +92,7 @@ def _plan_participants(plan: Plan, atlas_folder: Path, download: bool, problems:
             with problems.collect():
                 regions = read_regions(Path(settings.input.regions))
     plan.runs = {run.run.name: run for run in plan_runs(dataset.runs, settings, plan.strategies, regions, problems)}
-    _check_networks(plan, regions, problems)
-
-
-def _check_networks(plan: Plan, regions: pd.DataFrame | None, problems: Problems) -> None:
-    """Where a table of regions can be read now, analyses that need networks say now what it lacks."""
-    for step in plan.steps:
-        if not isinstance(step.method, Integration):
-            continue
-        for name, atlas in plan.atlases.items():
-            with problems.collect(f"analysis.{step.name}: " + f"atlas {name}: " * bool(name)):
-                if atlas and atlas.path.is_file():
-                    step.method.check_regions(atlas.regions())
-                elif regions is not None:
-                    step.method.check_regions(regions)
-                elif not name and not any(
-                    Path(run.files.get("timeseries", "")).suffix == ".npz" for run in plan.dataset.runs
-                ):
-                    step.method.check_regions(pd.DataFrame())
+    check_networks(plan, regions, problems)
 
 
 def _adopt_published(plan: Plan, output: Path, problems: Problems) -> None:
@@ -180,6 +163,8 @@ def _check_steps(plan: Plan, command: Command, problems: Problems) -> None:
             if command != "participant" and not any(step.accepts(run.entities) for run in plan.dataset.runs):
                 kinds = sorted({run.name.partition("_")[2] or run.name for run in plan.dataset.runs})
                 raise InputError(f"select matches no run; there are {listing(kinds)}.")
+            if command != "participant":
+                check_reference(plan, step)
             names = [run.name for run in runs if step.accepts(run.entities)]
             if not isinstance(method := step.method, UsesCovariates) or not names:
                 continue

@@ -37,8 +37,13 @@ def run_outcomes(ledger: Ledger, variant: Variant) -> dict[str, Record]:
     rank = {"ok": 0, "excluded": 1, "failed": 2}
     outcomes: dict[str, Record] = {}
     regions = [(task, ledger.records[task]) for task in ledger.of(REGIONS, Variant(variant.atlas, ""))]
-    for task, record in _settled(ledger, variant) + regions:
-        if task.step.level == "run" and rank[record.status] > rank[outcomes.setdefault(task.unit, record).status]:
+    settled = _settled(ledger, variant)
+    # A run is not to blame for a group step that it was waiting for.
+    of_group = {record.reason for task, record in settled if not task.entities and record.reason}
+    for task, record in settled + regions:
+        if task.step.level != "run" or (task.step.stage and record.reason in of_group):
+            continue
+        if rank[record.status] > rank[outcomes.setdefault(task.unit, record).status]:
             outcomes[task.unit] = record
     return outcomes
 
@@ -67,6 +72,9 @@ def write_quality_tables(plan: Plan, ledger: Ledger, variant: Variant, notes: li
         values = measured.fillna(pd.to_numeric(covariates[name], errors="coerce"))
         runs[name] = values.round().astype("Int64") if name.startswith("n_") else values
     done = [record for task, record in _settled(ledger, variant) if task.entities and record.status == "ok"]
+    unfinished = Counter(
+        record.step for record in done if record.facts.get("Converged") is False and record.facts.get("Notes")
+    )
     penalised = _add_penalties(runs, ledger, variant)
     path = folder / f"{variant.name}_runs.tsv"
     write_table(path, runs)
@@ -83,10 +91,8 @@ def write_quality_tables(plan: Plan, ledger: Ledger, variant: Variant, notes: li
             "Notes": notes + run_notes(ledger, variant),
             "Penalised": penalised,
             "NotConverged": [
-                f"{step} did not converge in {counted(count, 'run')}; raise max_iter or alpha"
-                for step, count in Counter(
-                    record.step for record in done if record.facts.get("Converged") is False
-                ).items()
+                f"{step} did not converge in {counted(count, 'run')}; raise max_iter or alpha."
+                for step, count in unfinished.items()
             ],
         },
     )

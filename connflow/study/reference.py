@@ -158,7 +158,7 @@ def reference_page() -> str:
         endings = ", ".join(f"`*_{output.ending.format(name='NAME')}`" for output in analysis.gives)
         about = inspect.cleandoc(analysis.method.__doc__ or "")
         if analysis.each:
-            endings += f" and, for each run, `*_{analysis.each.ending}`"
+            endings += " and, for each run, " + ", ".join(f"`*_{output.ending}`" for output in analysis.each)
         lines += ["", f"### `{name}`", "", about, "", f"Level: {analysis.level}. Writes {endings}.", *keys(name)]
     lines += ["", "## Sections"]
     for name, method in (SECTIONS | {"atlas.NAME": AtlasFile}).items():

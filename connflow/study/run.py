@@ -112,6 +112,9 @@ def _run_stage(plan: Plan, ledger: Ledger, tasks: list[Task], executor: Executor
     graphs = StageGraphs(plan, ledger, covariates, executor.n_procs)
     for task in tasks:
         graphs.add(task)
+    for step, variant in {(task.step, task.variant) for task in tasks if task.entities and task.step.depends_on_others}:
+        for owner in ledger.withdraw_others(step, variant):
+            withdraw(_page(ledger.root, owner))
     failures = executor.run(graphs.finish(), _TITLES[tasks[0].step.level])
     for task, sink in graphs.sinks.items():
         if sink in failures:

@@ -42,6 +42,12 @@ class StudyStep:
         return self.stage + bool(self.fit)
 
     @property
+    def depends_on_others(self) -> bool:
+        """Whether a result of this step changes with who else is in the study."""
+        learns = self.level == "group" or self.fit is not None
+        return (learns and not self.saved) or any(source.depends_on_others for _, source, _ in self.sources)
+
+    @property
     def folder(self) -> str:
         """Under ``group/``."""
         return "qc" if self.about and isinstance(self.method, QCFC) else self.about or self.name
@@ -135,9 +141,7 @@ class _Resolver:
                 if source := self._source(need, table.pop(need.key, None), chain):
                     step.sources.append((need, *source))
         if analysis.saved and (saved := table.pop(analysis.saved, None)) is not None:
-            if not (path := Path(str(saved))).exists():
-                local.error(f"{analysis.saved}: {path} does not exist; check the path.")
-            step.saved = path
+            step.saved = Path(str(saved))
         known = ["method", "select", *(need.key for need in analysis.needs), *analysis.method.parameters()]
         known += [analysis.saved] if analysis.saved else []
         for unknown in [key for key in table if key not in known]:
@@ -154,7 +158,7 @@ class _Resolver:
         step.stage = _stage(analysis.level, [source for _, source, _ in step.sources])
         if not step.method or len(step.sources) < len(analysis.needs):
             return None
-        return replace(step, level="run", gives=(analysis.each,), fit=step) if analysis.each else step
+        return replace(step, level="run", gives=analysis.each, fit=step) if analysis.each else step
 
     def _source(self, need: Need, name: Any, chain: tuple[str, ...]) -> tuple[StudyStep, Output] | None:
         """None if the source has mistakes of its own, which are reported under its name."""

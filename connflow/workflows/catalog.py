@@ -18,7 +18,7 @@ from connflow.workflows.estimator_comparison import init_compare_estimators_wf
 from connflow.workflows.group_glm import init_group_glm_wf
 from connflow.workflows.group_sparse import init_group_sparse_wf
 from connflow.workflows.group_summaries import init_group_mean_wf, init_qc_fc_wf
-from connflow.workflows.integration import init_integration_wf
+from connflow.workflows.integration import init_cohort_integration_wf, init_integration_wf
 from connflow.workflows.single_case import init_single_case_wf
 from connflow.workflows.tangent import init_tangent_wf
 
@@ -67,9 +67,9 @@ class Analysis:
     """Whether it fits something across people that other analyses could go on to use."""
     example: str = ""
     """TOML lines that make a sensible use of it, for `connflow init`."""
-    each: Output | None = None
-    """For a joint fit, a group analysis with one need: the list that holds a result for each run that it read.
-    Other analyses see this as an ordinary per-run result."""
+    each: tuple[Output, ...] = ()
+    """For a joint fit, a group analysis with one need: the lists that hold a result for each run that it read.
+    Other analyses see these as ordinary per-run results."""
     saved: str = ""
     """A study-file key, and inputnode field, for an earlier study's main output. The builder gets ``saved=True``."""
     alternative: "tuple[str, Any, Analysis] | None" = None
@@ -84,18 +84,22 @@ class Analysis:
     @property
     def offer(self) -> tuple[Level, tuple[Output, ...]]:
         """What an analysis that names this one as its input can read."""
-        return ("run", (self.each,)) if self.each else (self.level, self.gives)
+        return ("run", self.each) if self.each else (self.level, self.gives)
 
 
 _EDGES = Need("features", ("matrix",), as_table=True)
 
 _SIGNALS = Need("timeseries", ("timeseries",))
 _CORRELATIONS = Need("timeseries", ("timeseries", "matrix"))
+_MATRIX = Output("matrix", "matrix", "relmat.tsv")
+_NETWORKS = Output("networks", "networks", "networks.tsv")
 _MATRICES = Output("matrices", "matrix", "relmat.tsv")
 _ALPHAS = Output("alphas", "alphas", "alphas.tsv")
 _COHORT_LASSO = Analysis(
-    Connectivity, init_cohort_connectivity_wf, "group", (_SIGNALS,), (_ALPHAS,), learns=True, each=_MATRICES
+    Connectivity, init_cohort_connectivity_wf, "group", (_SIGNALS,), (_ALPHAS,), learns=True, each=(_MATRICES,)
 )
+
+_WHOLE_INTEGRATION = Analysis(Integration, init_integration_wf, "run", (_CORRELATIONS,), (_MATRIX, _NETWORKS))
 
 CATALOG: dict[str, Analysis] = {
     "connectivity": Analysis(
@@ -103,11 +107,11 @@ CATALOG: dict[str, Analysis] = {
         init_connectivity_wf,
         "run",
         (_SIGNALS,),
-        (Output("matrix", "matrix", "relmat.tsv"),),
+        (_MATRIX,),
         alternative=("alpha", "cohort", _COHORT_LASSO),
     ),
     "group_sparse": Analysis(
-        GroupSparse, init_group_sparse_wf, "group", (_SIGNALS,), (_ALPHAS,), learns=True, each=_MATRICES
+        GroupSparse, init_group_sparse_wf, "group", (_SIGNALS,), (_ALPHAS,), learns=True, each=(_MATRICES,)
     ),
     "tangent": Analysis(
         Tangent,
@@ -116,7 +120,7 @@ CATALOG: dict[str, Analysis] = {
         (_CORRELATIONS,),
         (Output("reference", "reference", "reference.tsv"),),
         learns=True,
-        each=_MATRICES,
+        each=(_MATRICES,),
         saved="reference",
     ),
     "compare_estimators": Analysis(
@@ -128,10 +132,12 @@ CATALOG: dict[str, Analysis] = {
     ),
     "integration": Analysis(
         Integration,
-        init_integration_wf,
-        "run",
+        init_cohort_integration_wf,
+        "group",
         (_CORRELATIONS,),
-        (Output("matrix", "matrix", "relmat.tsv"), Output("networks", "networks", "networks.tsv")),
+        (Output("means", "networks", "networks.tsv"),),
+        each=(_MATRICES, _NETWORKS),
+        alternative=("span", "whole", _WHOLE_INTEGRATION),
     ),
     "single_case": Analysis(
         SingleCase,

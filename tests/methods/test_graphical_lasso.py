@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 import connflow
 from connflow.errors import InputError
 from connflow.methods import Connectivity, GraphicalLasso
-from tests.helpers import band_limited, chain_signals, scores
+from tests.helpers import band_limited, chain_signals, named, scores
 from tests.references import (
     gglasso_cross_validation,
     gglasso_single,
@@ -125,6 +125,12 @@ def test_missing_regions_and_volumes_leave_the_rest_unchanged():
     assert fit.score(padded) == pytest.approx(held_out_score(scores(EASY), plain.precision_))
 
 
+def test_scoring_matches_regions_by_name():
+    signals = named(EASY, "abcdefghijkl")
+    fit = GraphicalLasso(alpha=0.1).fit(signals)
+    assert fit.score(signals.iloc[:, ::-1]) == pytest.approx(fit.score(EASY))
+
+
 def test_a_region_that_varies_in_one_block_only_does_not_break_cross_validation():
     signals = np.column_stack([EASY, np.arange(150) == 3])
     assert np.isfinite(GraphicalLasso().fit(signals).cv_scores_).all()
@@ -176,7 +182,7 @@ def test_kernels_are_cached_when_neither_the_package_nor_home_can_be_written(tmp
     environment = {key: value for key, value in os.environ.items() if not key.startswith(("NUMBA", "XDG"))}
     environment |= {"PYTHONPATH": "site", "HOME": str(tmp_path / "home"), "TMPDIR": str(tmp_path / "temporary")}
     script = (
-        "import numpy; from connflow.methods import GraphicalLasso; GraphicalLasso(alpha=0.1).fit(numpy.eye(4));"
+        "import numpy; from connflow.methods import GraphicalLasso; GraphicalLasso(alpha=0.1).fit(numpy.eye(5, 4));"
         "from connflow.methods.sparse.kernels import sweep; print(len(sweep.stats.cache_hits))"
     )
     hits = [subprocess.check_output([sys.executable, "-c", script], env=environment, text=True) for _ in range(2)]

@@ -220,6 +220,17 @@ def test_sparse_edges_hold_the_false_discovery_rate_against_a_skewed_covariate()
     assert as_sparse <= 0.05 and as_plain > 0.5
 
 
+def test_a_small_group_keeps_its_power_and_its_error_rate_on_sparse_edges():
+    rng, people = np.random.default_rng(0), pd.DataFrame({"group": ["a"] * 52 + ["b"] * 8})
+    model = GroupGLM(formula="group", n_permutations=0)
+    assert (
+        np.mean([np.nanmin(model.compute(sparse_edges(rng, 60), people)["p_fdr"]) <= 0.05 for _ in range(100)]) <= 0.05
+    )
+    edges = sparse_edges(rng, 60)
+    edges.values[52:, 0] += 3
+    assert model.compute(edges, people)["p_fdr"][0] < 0.001
+
+
 def test_for_two_equal_groups_sparse_edges_keep_the_ordinary_p():
     edges, people = sparse_edges(np.random.default_rng(0), 60), pd.DataFrame({"group": ["a", "b"] * 30})
     results = GroupGLM(formula="group", n_permutations=0).compute(edges, people)

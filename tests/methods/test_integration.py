@@ -1,9 +1,10 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.stats import multivariate_normal
 
 from connflow.errors import InputError
-from connflow.methods import Connectivity, GroupSparse, Integration
+from connflow.methods import Connectivity, GroupGLM, GroupSparse, Integration, feature_table
 from tests.helpers import band_limited, chain_signals, named
 
 SIGNALS = named(chain_signals(200, 7) * np.arange(1, 8), "abcdefg")
@@ -39,13 +40,49 @@ def test_equal_mean_correlation_can_hide_very_different_integration():
     assert all(integration(0.45 + one, 0.45 + other, 0.45 - one - other) > even for one, other in shifts)
 
 
-def test_a_network_that_lacks_a_region_is_missing_unless_the_region_is_left_out():
+def test_a_network_that_lacks_a_region_is_missing_unless_many_people_lack_it():
     holed = SIGNALS.assign(e=1.0)
-    matrix = Integration().compute(holed, networks=NETWORKS).matrix
+    _, (matrix, *_), _ = Integration().compute_cohort([holed, *[SIGNALS] * 19], networks=NETWORKS)
     np.testing.assert_array_equal(np.isnan(matrix.values), [[0, 1, 0], [1, 1, 1], [0, 1, 0]])
     assert matrix.metadata["MissingRegions"] == ["e"]
-    left_out = [Integration(leave_out=["e"]).compute(run, networks=NETWORKS).matrix.values for run in (holed, SIGNALS)]
-    assert np.isfinite(left_out).all() and np.array_equal(*left_out)
+    means, matrices, _ = Integration().compute_cohort([holed, SIGNALS], networks=NETWORKS)
+    expected = Integration().compute(SIGNALS.drop(columns="e"), networks=np.delete(NETWORKS, 4)).matrix
+    np.testing.assert_allclose([matrix.values for matrix in matrices], [expected.values] * 2)
+    assert means.metadata["DroppedRegions"] == ["e"] and list(means["n_regions"]) == [2, 2, 1]
+
+
+def test_a_longer_run_is_measured_in_stretches_as_long_as_the_shortest():
+    def whole(signals):
+        return Integration().compute(signals, networks=NETWORKS).matrix.values
+
+    runs = [SIGNALS, SIGNALS[:80], SIGNALS[100:180]]
+    means, matrices, _ = Integration().compute_cohort(runs, participants=list("abb"), networks=NETWORKS)
+    np.testing.assert_allclose(matrices[0], np.mean([whole(SIGNALS[at : at + 80]) for at in (0, 60, 120)], axis=0))
+    np.testing.assert_allclose(matrices[1], whole(runs[1]))
+    np.testing.assert_allclose(means["integration"], np.average(matrices, 0, [2, 1, 1]).diagonal())
+
+
+def test_scan_length_does_not_become_a_group_difference():
+    people = pd.DataFrame({"participant_id": [f"sub-{at}" for at in range(20)], "group": ["long", "short"] * 10})
+    test, found = GroupGLM(formula="group", n_permutations=99), []
+    for seed in range(60):
+        runs = [chain_signals([120, 50][at % 2], 12, [seed, at]) for at in range(20)]
+        cohorts = (
+            Integration(span=span).compute_cohort(runs, networks=list("AB") * 6) for span in ("shortest", "whole")
+        )
+        results = [test.compute(feature_table(cohort.matrices, people), people) for cohort in cohorts]
+        found.append([result["p_fwe"].min() <= 0.05 for result in results])
+    assert not results[0].metadata["Notes"] and "add n_kept" in results[1].metadata["Notes"][0]
+    matched, whole = np.mean(found, axis=0)
+    assert matched < 0.05 + 2.58 * np.sqrt(0.05 * 0.95 / 60) and whole > 0.3
+
+
+def test_networks_can_be_given_by_region_name():
+    expected = Integration().compute(SIGNALS, networks=NETWORKS).matrix
+    by_name = pd.Series(NETWORKS, SIGNALS.columns)[::-1]
+    for networks in (by_name, by_name.dropna().to_dict()):
+        result = Integration().compute(SIGNALS, networks=networks).matrix
+        np.testing.assert_allclose(result.in_order(expected.columns), expected.values, atol=1e-12)
 
 
 def test_a_region_that_a_cohort_fit_dropped_is_left_out():
@@ -67,4 +104,4 @@ def test_mistakes_are_named():
     with pytest.raises(InputError, match="7 regions but 2 networks"):
         Integration().compute(SIGNALS, networks=["a", "b"])
     with pytest.raises(InputError, match="Did you mean 'a'"):
-        Integration(leave_out=["A"]).compute(SIGNALS, networks=NETWORKS)
+        Integration().compute(SIGNALS, networks={"A": "Vis"})

@@ -78,6 +78,8 @@ def test_what_does_not_suit_is_refused():
         (Tangent(), RUNS[:1], None, "needs 2 participants"),
         (Tangent(), [], None, "no runs"),
         (Tangent(), [Connectivity().compute(run) for run in RUNS], None, "a matrix, not signals"),
+        (Tangent(), MATRICES, None, "a matrix, not signals"),
+        (Tangent(), RUNS, np.eye(25), "not saved by a tangent analysis"),
         (Tangent(estimator="precomputed"), RUNS, None, "Expected a region x region"),
         (Tangent(estimator="precomputed"), np.triu(MATRICES), None, "must be a symmetric"),
         (Tangent(estimator="precomputed"), [Connectivity(kind="precision").compute(RUNS[0])], None, "holds Ledoit"),

@@ -74,7 +74,31 @@ def test_a_new_person_changes_everybodys_residual_and_a_failed_fit_withdraws_the
 
     np.save("data/3.npy", np.load("data/3.npy")[:, [0, 0, 2, 3, 4]])
     text = connflow(manifest, "out", "all", *options, "--set", "analysis.t.estimator=empirical", status=1).text
-    assert "sub-04: The covariance of 5 regions" in text and not list(Path("out").glob("sub-*/func/*stat-t_*.tsv"))
+    assert text.count("sub-04: The covariance of 5 regions") == 1 and "12 runs ok" in text
+    assert not list(Path("out").glob("sub-*/func/*stat-t_*.tsv"))
+
+
+def test_a_fit_of_fewer_people_withdraws_what_rested_on_the_earlier_fit(connflow):
+    text = '[analysis.p]\nmethod = "connectivity"\n[analysis.t]\nmethod = "tangent"'
+    command = (signal_study("data"), "out", "all", *study(text))
+    connflow(*command, report=True)
+    assert "needs 2 participants" in connflow(*command, "--participant-label", "01", status=2).text
+    connflow(*command, "--participant-label", "01", "02", "03")
+    assert [len(list(Path("out").glob(f"sub-*/func/*stat-{name}_*.tsv"))) for name in "pt"] == [12, 3]
+    assert one("out/sub-09/func", "*stat-t_*.tsv.outdated") and not Path("out/sub-09.html").exists()
+    connflow(*command)
+    np.testing.assert_allclose(published(8, "t"), Tangent().fit_transform(signals(range(12)))[8], atol=1e-8)
+
+
+@pytest.mark.parametrize("span", ["shortest", "whole"])
+def test_integration_of_signals_with_and_without_the_cohort(connflow, span):
+    manifest, regions = signal_study("data"), save_table("r.tsv", {"name": list("abcde"), "network": list("XXYYY")})
+    np.save("data/0.npy", np.load("data/0.npy")[:30])
+    options = study(f'[analysis.info]\nmethod = "integration"\nspan = "{span}"')
+    connflow(manifest, "out", "participant" if span == "whole" else "all", *options, "--regions", regions)
+    expected = Integration(span=span).compute_cohort(signals(range(12)), networks=list("XXYYY"))
+    np.testing.assert_allclose(published(5, "info"), expected.matrices[5].values)
+    np.testing.assert_allclose(tsv(one("out/sub-06/func", "*networks.tsv"), index_col=0), expected.networks[5].values)
 
 
 def test_select_limits_who_is_fitted(connflow):
@@ -95,10 +119,13 @@ def test_a_saved_reference_is_applied_to_one_new_person(connflow, path):
     expected = Tangent().fit(signals(range(11))).transform(signals([11]))[0]
     np.testing.assert_allclose(published(11, "new"), expected, atol=1e-8)
     assert "saved reference of 11 people" in done.text and "an earlier cohort" in Path("out/report.html").read_text()
-    assert (
-        "does not exist"
-        in connflow("check", manifest, "--config-file", file, "--set", "analysis.new.reference=no", status=2).text
-    )
+    for wrong, words in (("old", "Give group/NAME"), (manifest, "is not a tangent reference")):
+        assert (
+            words
+            in connflow(
+                "check", manifest, "--config-file", file, "--set", f"analysis.new.reference={wrong}", status=2
+            ).text
+        )
 
 
 def test_matrices_feed_integration_and_the_tangent_space_and_those_feed_tests(connflow):
