@@ -92,7 +92,8 @@ def nilearn_group(runs, alpha):
 
 @contender
 def gglasso_group(runs, alpha):
-    return [packed(alpha, references.gglasso_group(runs, alpha))]
+    """With the tolerance of its single solver: at its own default, the result is not even positive definite."""
+    return [packed(alpha, references.gglasso_group(runs, alpha, tol=1e-7))]
 
 
 @contender
@@ -118,7 +119,7 @@ def _matrices(manifest, source, n_runs):
 def connflow_mean(*inputs):
     from connflow.methods import Tangent
 
-    matrices, method = _matrices(*inputs), Tangent(estimator="precomputed")
+    matrices, method = _matrices(*inputs), Tangent(estimator="precomputed", tol=1e-8)
     method.fit(matrices[:2, :5, :5])
     return lambda: method.fit_transform(matrices)
 

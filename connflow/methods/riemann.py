@@ -48,11 +48,21 @@ class _Logarithms:
         # Derivatives only ever multiply small steps, so float32 will do for them.
         self._vectors, self._halves = np.empty(matrices.shape, np.float32), np.empty(matrices.shape[:2], np.float32)
 
-    def take(self, whitening: Array) -> None:
+    def take(self, whitening: Array, *, roughly: bool = False) -> None:
+        """`roughly` works in float32, which takes half the time and will do for a first step."""
+        from scipy.linalg import lapack
+
+        whitening = whitening.astype(np.float32) if roughly else whitening
+
         def work(batch: slice) -> None:
-            values, vectors = np.linalg.eigh(whitening @ self._matrices[batch] @ whitening)
+            whitened = whitening @ self._matrices[batch].astype(whitening.dtype, copy=False) @ whitening
+            if roughly:  # numpy would go back to float64
+                values, vectors, _ = map(np.array, zip(*(lapack.ssyevd(matrix.T) for matrix in whitened), strict=True))
+                values = np.maximum(values, 1e-7 * values[:, -1:])
+            else:
+                values, vectors = np.linalg.eigh(whitened)
             values = np.log(values)
-            np.matmul(vectors * values[:, None], vectors.mT, out=self.logs[batch])
+            self.logs[batch] = (vectors * values[:, None]) @ vectors.mT
             self._vectors[batch], self._halves[batch] = vectors, values / 2
 
         in_threads(work, self._batches, self._n_threads)
@@ -79,10 +89,12 @@ class _Logarithms:
 
     def move(self, step: Array, rotation: Array) -> None:
         """To first order, the logarithms at a reference that is `step` further: far cheaper than `take`."""
-        single = step.astype(np.float32)
+        single, turn = step.astype(np.float32), (2 * (rotation - np.eye(len(step)))).astype(np.float32)
 
         def work(batch: slice) -> None:
-            self.logs[batch] = _symmetric(rotation @ (self.logs[batch] - self._change(batch, single)) @ rotation.T)
+            logs = self.logs[batch]
+            logs += turn @ logs.astype(np.float32) - self._change(batch, single)
+            logs[:] = _symmetric(logs)
 
         in_threads(work, self._batches, self._n_threads)
 
@@ -101,14 +113,14 @@ def geometric_mean(matrices: Array, weights: Array, tolerance: float, most_passe
     mean, logarithms = _first_guess(matrices, weights), _Logarithms(matrices, n_threads)
     for n_passes in range(1, most_passes + 1):
         root = _apply(np.sqrt, mean)
-        logarithms.take(np.linalg.inv(root))
+        logarithms.take(np.linalg.inv(root), roughly=n_passes == 1)
         gradient = _symmetric(np.tensordot(weights, logarithms.logs, 1))
         step, unsolved = _newton_step(
             lambda direction: logarithms.hessian_times(direction, weights), gradient, tolerance
         )
         factor = root @ _apply(lambda values: np.exp(values / 2), step)
         mean = factor @ factor.T
-        if (error := _second_order(step) + unsolved) <= tolerance:
+        if (error := _second_order(step) + unsolved) <= tolerance and n_passes > 1:
             logarithms.move(step, _inverse_root(mean) @ factor)
             return Mean(mean, logarithms.logs, error, n_passes, True)
     return Mean(mean, residuals(matrices, mean, n_threads), error, n_passes, False)
@@ -127,14 +139,18 @@ def _second_order(step: Array) -> float:
 
 
 def _newton_step(product: Callable[[Array], Array], gradient: Array, tolerance: float) -> tuple[Array, float]:
-    """Conjugate gradients, no more exactly than the step deserves; and the norm of what is left unsolved."""
+    """Conjugate gradients, no more exactly than the step deserves; and about how much is left unsolved."""
     enough = max(tolerance / 2, min(_second_order(gradient) / 50, float(np.linalg.norm(gradient)) / 10))
     step, left, direction = np.zeros_like(gradient), gradient, gradient
+    if (squares := np.vdot(left, left)) <= enough**2:
+        return step, float(np.sqrt(squares))
     for _ in range(_MOST_PRODUCTS):
-        if (squares := np.vdot(left, left)) <= enough**2:
-            break
         image = product(direction)
         length = squares / np.vdot(direction, image)
         step, left = step + length * direction, left - length * image
-        direction = left + np.vdot(left, left) / squares * direction
-    return step, float(np.linalg.norm(left))
+        progress, squares = np.vdot(left, left) / squares, np.vdot(left, left)
+        direction = left + progress * direction
+        # The Hessian is nearly a multiple of the identity, so the next length is known without another product.
+        if (unsolved := np.sqrt(squares * min(4 * progress, 1))) <= enough:
+            break
+    return step + length * direction, float(unsolved)

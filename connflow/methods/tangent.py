@@ -33,7 +33,7 @@ class Tangent(FromCorrelations):
 
     estimator: EstimatorName = "ledoit_wolf"
     """How each run's correlation matrix is estimated. A study sets "precomputed" when the input is a matrix."""
-    tol: Tolerance = 1e-8
+    tol: Tolerance = 1e-6
     """The Riemannian distance from the exact mean at which the fit stops."""
     max_iter: Iterations = 30
     """The most passes over the runs."""

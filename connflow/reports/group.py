@@ -30,7 +30,7 @@ def mean_panels(record: Record, root: Path) -> list[Panel]:
     limit = max(colour_limit(*means), 0.01 * (means[0].metadata.get("RelationshipMeasure") == TANGENT_RESIDUAL))
     return [
         matrix_panel(
-            f"Mean {record.about or record.step}: "
+            f"Mean {record.about or 'matrix'}: "
             + (", ".join(f"{key} {level}" for key, level in mean.metadata["Group"].items()) or "everybody"),
             f"{mean.metadata['NumberOfParticipants']} participants.",
             mean,
@@ -46,7 +46,7 @@ def qc_fc_panels(record: Record, root: Path) -> list[Panel]:
     about, table = array.metadata, array.to_frame().dropna(subset="r")
     dependence, people = about["DistanceDependence"], about["NumberOfParticipants"]
     panel = Panel(
-        f"QC-FC of {record.about or record.step}",
+        f"QC-FC of {record.about}" if record.about else "QC-FC",
         f"Correlation of each edge with head motion across {people} participants. The median |r| is "
         f"{about['MedianAbsoluteCorrelation']:.3f}, and {about['ShareSignificant']:.1%} of edges have p < 0.05, where "
         "chance gives 5%. "

@@ -42,7 +42,7 @@ def test_the_reference_takes_a_missing_region_as_uncorrelated():
     runs = [run.drop(columns="e") for run in cohort()]
     matrices = np.nan_to_num([Connectivity(estimator="ledoit_wolf").compute(run).values for run in runs])
     matrices[:, 1, 1] = 1
-    np.testing.assert_allclose(Tangent().fit(runs).reference_, mean_riemann(matrices, tol=1e-12), atol=1e-8)
+    np.testing.assert_allclose(Tangent(tol=1e-8).fit(runs).reference_, mean_riemann(matrices, tol=1e-12), atol=1e-8)
 
 
 def test_the_joint_fit_takes_a_missing_region_as_uncorrelated():
