@@ -3,11 +3,8 @@
 import hashlib
 import logging
 from collections.abc import Callable, Collection, Mapping
-from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
-
-from threadpoolctl import ThreadpoolController
 
 from connflow import __version__
 from connflow.errors import Excluded
@@ -15,6 +12,7 @@ from connflow.interfaces.hashing import code_digest, describe
 from connflow.interfaces.telemetry import no_telemetry
 from connflow.io.arrays import exclusion, save_array
 from connflow.labeled import LabeledArray
+from connflow.methods.threads import one_blas_thread
 from connflow.parameters import Method
 
 with no_telemetry():
@@ -88,11 +86,6 @@ def from_inputs(method: type[M], inputs: InputSpec) -> M:
     )
 
 
-@cache
-def _thread_pools() -> Any:
-    return ThreadpoolController()
-
-
 class Interface(nipype.SimpleInterface):
     """Subclasses write `_compute`; each array that it returns is saved under the name of its output."""
 
@@ -121,7 +114,7 @@ class Interface(nipype.SimpleInterface):
         folder = Path(runtime.cwd)
         try:
             # One BLAS thread: Nipype counts a node as one core, and sums keep one order on any machine.
-            with _thread_pools().limit(limits=1):
+            with one_blas_thread():
                 results = self._compute(folder)
         except Excluded as reason:
             results = self._left_out(exclusion(str(reason)))

@@ -19,7 +19,7 @@ from connflow.methods.sparse.selection import (
     selection_table,
 )
 from connflow.methods.sparse.solver import DEFAULT_SWEEPS, DEFAULT_TOLERANCE
-from connflow.methods.threads import in_threads
+from connflow.methods.threads import in_threads, one_blas_thread
 from connflow.parameters import Method
 
 Kind = Literal["correlation", "partial_correlation", "covariance", "precision"]
@@ -64,6 +64,7 @@ class Connectivity(Method):
         label = "graphical lasso " if self.is_sparse else ESTIMATORS[self.chosen_estimator].label
         return measure_name(label, self.kind)
 
+    @one_blas_thread()
     def compute(self, timeseries: Any) -> LabeledArray:
         """Volumes x regions in. Empty rows are skipped; a constant or incomplete region gives NaN."""
         self.check_parameters()
@@ -84,6 +85,7 @@ class Connectivity(Method):
             "AlphaPerRun": bool(selection)
         }
 
+    @one_blas_thread()
     def compute_cohort(
         self, runs: Sequence[Any], *, participants: Sequence[str] | None = None, n_threads: int = 1
     ) -> JointFit:

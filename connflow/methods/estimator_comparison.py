@@ -15,7 +15,7 @@ from connflow.methods.estimators import ESTIMATORS, UsableRun
 from connflow.methods.gaussian import N_FOLDS, hold_out, log_likelihood
 from connflow.methods.sparse.selection import select_alpha
 from connflow.methods.sparse.solver import DEFAULT_SWEEPS, SparseProblem
-from connflow.methods.threads import in_threads
+from connflow.methods.threads import in_threads, one_blas_thread
 from connflow.parameters import Method, Seed
 
 Candidate = Literal["empirical", "ledoit_wolf", "oas", "graphical_lasso", "graphical_lasso_cohort", "group_sparse"]
@@ -50,6 +50,7 @@ class EstimatorComparison(Method):
         _, firsts = np.unique(person_numbers(participants, n_runs)[order], return_index=True)
         return np.sort(np.random.default_rng(self.random_state).permutation(order[firsts])[: self.n_participants])
 
+    @one_blas_thread()
     def compute(
         self, runs: Sequence[Any], *, participants: Sequence[str] | None = None, n_threads: int = 1
     ) -> Comparison:

@@ -14,6 +14,7 @@ from connflow.methods.estimators import UsableRun
 from connflow.methods.gaussian import among, inverse, log_likelihood, padded
 from connflow.methods.sparse.selection import Selection, fit_sparse
 from connflow.methods.sparse.solver import DEFAULT_SWEEPS, DEFAULT_TOLERANCE, NOT_CONVERGED, SparseFit
+from connflow.methods.threads import one_blas_thread
 from connflow.parameters import Method
 
 #: Below this, the precision of singular data would be made of rounding error.
@@ -48,6 +49,7 @@ class GraphicalLasso(SparseEstimator):
     max_iter: Iterations = DEFAULT_SWEEPS
     """The most sweeps over the regions."""
 
+    @one_blas_thread()
     def fit(self, timeseries: Any, y: None = None) -> Self:
         """Volumes x regions in. Empty rows are skipped."""
         self.check_parameters()

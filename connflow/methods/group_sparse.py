@@ -13,6 +13,7 @@ from connflow.methods.gaussian import FEWEST_TO_FOLD
 from connflow.methods.graphical_lasso import Alpha, Iterations, SparseEstimator, Tolerance
 from connflow.methods.sparse.selection import Selection, describe_fit, fit_sparse, selection_table
 from connflow.methods.sparse.solver import DEFAULT_SWEEPS, SparseFit
+from connflow.methods.threads import one_blas_thread
 
 
 class GroupSparse(SparseEstimator):
@@ -44,6 +45,7 @@ class GroupSparse(SparseEstimator):
             cohort.check_lengths(FEWEST_TO_FOLD)
         return cohort, *fit_sparse(cohort.scores(), self.alpha, self.tol, self.max_iter, n_threads)
 
+    @one_blas_thread()
     def fit(
         self, runs: Sequence[Any], y: None = None, *, participants: Sequence[str] | None = None, n_threads: int = 1
     ) -> Self:
@@ -54,6 +56,7 @@ class GroupSparse(SparseEstimator):
         self.precisions_ = np.array([matrix.in_order(cohort.regions) for matrix in own])
         return self
 
+    @one_blas_thread()
     def compute(
         self, runs: Sequence[Any], *, participants: Sequence[str] | None = None, n_threads: int = 1
     ) -> JointFit:

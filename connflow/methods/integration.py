@@ -13,6 +13,7 @@ from connflow.methods.cohort import Cohort
 from connflow.methods.estimators import UNDIRECTED, EstimatorName, FromCorrelations, UsableRun
 from connflow.methods.features import average_rows
 from connflow.methods.gaussian import log_determinant
+from connflow.methods.threads import one_blas_thread
 
 MAX_NETWORKS = 200
 #: Each region's network: by the region's name, or in the order of the columns.
@@ -53,12 +54,14 @@ class Integration(FromCorrelations):
     def check_regions(self, regions: pd.DataFrame) -> None:
         _members(regions)
 
+    @one_blas_thread()
     def compute(self, data: Any, *, networks: Networks | None = None) -> NetworkInformation:
         """One run's signals, or a precomputed matrix. `networks` is needed unless the data know theirs."""
         self.check_parameters()
         run = UsableRun.of(data, self.estimator)
         return _measure(run, _members_of(run.source, networks), None)
 
+    @one_blas_thread()
     def compute_cohort(
         self,
         runs: Sequence[Any],

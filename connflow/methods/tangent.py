@@ -14,6 +14,7 @@ from connflow.methods.estimators import UNDIRECTED, EstimatorName, FromCorrelati
 from connflow.methods.gaussian import among, padded
 from connflow.methods.graphical_lasso import Iterations, Tolerance
 from connflow.methods.riemann import geometric_mean, residuals
+from connflow.methods.threads import one_blas_thread
 
 TANGENT_RESIDUAL = "tangent residual"
 FEWEST_PEOPLE = "A tangent reference needs 2 participants or more; for one, give a saved reference."
@@ -42,6 +43,7 @@ class Tangent(FromCorrelations):
     def measure(self) -> str:
         return TANGENT_RESIDUAL
 
+    @one_blas_thread()
     def compute(
         self,
         runs: Sequence[Any],
