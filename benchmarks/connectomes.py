@@ -34,7 +34,7 @@ LARGE = [
     ("Lasso, alpha 0.05", "lasso", (1, 0.05)),
     ("Lasso, cross-validated", "lasso", (1, None)),
     ("Group-sparse, 20 runs, alpha 0.02", "group", (20, 0.02)),
-    ("Group-sparse, 20 runs, cross-validated", "group", (20, None)),
+    ("Group-sparse, 5 runs, cross-validated", "group", (5, None)),
     ("Tangent, 100 runs", "tangent", (100,)),
 ]
 _LASSO = 'method = "connectivity"\nkind = "partial_correlation"\nestimator = "graphical_lasso"\n'

@@ -13,6 +13,7 @@ from connflow.methods.compiled import kernel
 _RELAXATION = 1.4
 #: Rows of the gathered matrices are padded to this, so that the innermost loop has no scalar remainder.
 _LANES = 32
+_FIRST_EDGES = 96
 _MOST_PASSES = 300
 _MOST_ROUNDS = 10
 
@@ -36,9 +37,9 @@ def sweep(
         tolerance = 0.0
         for attempt in range(_MOST_ROUNDS + 1):
             _gradient(samples, covariances, coefficients, weights, region, gradient, diagonal, squares, support)
-            count, entering = 0, False
+            count, entering, bar = 0, False, _entry_bar(squares, support, alpha)
             for other in range(size):
-                if support[other] > 0 or squares[other] > alpha**2:
+                if support[other] > 0 or squares[other] > bar:
                     active[count] = other
                     count += 1
                     entering |= support[other] == 0 and squares[other] > (alpha + tolerance * length) ** 2
@@ -90,6 +91,24 @@ def _gradient(
             variance += row[other] * (sample[other] - own[other] - 2 * covariances[run, region, other])
         diagonal[run] = 1 / variance
     squares[region] = 0
+
+
+@kernel
+def _entry_bar(squares: Array, support: Array, alpha: float) -> float:
+    """From a cold start nearly every edge would enter, and leave again. So the support may at most double."""
+    inside, largest = 0, 0.0
+    for other in range(len(squares)):
+        inside += support[other] > 0
+        largest = max(largest, squares[other])
+    bar = alpha**2
+    for _ in range(100):
+        waiting = 0
+        for other in range(len(squares)):
+            waiting += support[other] == 0 and squares[other] > bar
+        if waiting <= max(inside, _FIRST_EDGES):
+            return bar
+        bar += (largest - bar) / 8
+    return alpha**2
 
 
 @kernel

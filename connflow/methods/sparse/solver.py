@@ -66,9 +66,11 @@ class SparseProblem:
                 self._alpha, slack, stride, gap = np.inf, slack / 10, 1.0, np.inf
                 self._start(alpha)
                 continue
-            precisions = self._precisions()
+            precisions, before = self._precisions(), gap
             if (gap := self._primal(precisions) - dual) <= tolerance:
                 break
+            if gap > before:  # long steps can set a group's rows swinging
+                stride = (1 + stride) / 2
         if not np.isfinite(gap):  # the sparse candidate is not positive definite yet, but this one always is
             precisions = np.array([inverse(matrix) for matrix in self._covariances])
             gap = self._primal(precisions) - self._dual()
