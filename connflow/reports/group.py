@@ -27,12 +27,14 @@ def mean_panels(record: Record, root: Path) -> list[Panel]:
     means = [mean for mean, grouping in zip(means, groupings, strict=True) if grouping in wanted]
     means.sort(key=lambda mean: not mean.metadata["Group"].keys() - {"task"})  # groups first, side by side
     # Residuals from the group's own reference average to zero, and rounding error must not fill the scale.
-    limit = max(colour_limit(*means), 0.01 * (means[0].metadata.get("RelationshipMeasure") == TANGENT_RESIDUAL))
+    residuals = means[0].metadata.get("RelationshipMeasure") == TANGENT_RESIDUAL
+    limit = max(colour_limit(*means), 0.01 * residuals)
+    remark = " Residuals average to zero over the people who made the reference." * residuals
     return [
         matrix_panel(
             f"Mean {record.about or 'matrix'}: "
             + (", ".join(f"{key} {level}" for key, level in mean.metadata["Group"].items()) or "everybody"),
-            f"{mean.metadata['NumberOfParticipants']} participants.",
+            f"{mean.metadata['NumberOfParticipants']} participants.{remark}",
             mean,
             mean.metadata.get("RelationshipMeasure", "value"),
             limit=limit,

@@ -80,7 +80,9 @@ def _matrix_frame(size: int, ticks: Ticks, limit: float, unit: str) -> Frame:
         axes.set(xlim=(-0.5, size - 0.5), ylim=(size - 0.5, -0.5))
         axes.spines[:].set_visible(True)
         scale = ScalarMappable(*_colours(limit, unit))
-        figure.colorbar(scale, cax=box(figure, margin + side + 0.08, margin + side / 6, 0.1, side / 1.5), label=unit)
+        bar = box(figure, margin + side + 0.08, margin + side / 6, 0.1, side / 1.5)
+        figure.colorbar(scale, cax=bar, label=unit)
+        bar.yaxis.set_offset_position("left")  # or the matrix would cover a factor such as 1e-7
         return Frame(figure, [axes])
 
 

@@ -57,6 +57,15 @@ def test_every_regularised_estimator_is_positive_definite_for_everybody(data, na
         np.testing.assert_array_equal(np.isnan(residual), np.isnan(precision))
 
 
+@pytest.mark.parametrize("alpha", [0.04, 0.03, 0.01])
+def test_group_sparse_converges_when_one_column_is_the_global_signal(data, alpha):
+    runs = load(data, "heat", 150)
+    usable = np.all([varying(run) for run in runs], axis=0)
+    runs = [run[:, usable] for run in runs]
+    fit = GroupSparse(alpha=alpha, max_iter=25).fit(runs)
+    assert fit.converged_ and kkt_violation(runs, fit.precisions_, alpha) < 1e-4
+
+
 @pytest.mark.parametrize("name", SETS)
 def test_empirical_precision_of_filtered_signals_is_refused(data, name):
     deficient = [

@@ -29,14 +29,14 @@ def sweep(
     """
     n_runs, size, _ = samples.shape
     gathered = np.zeros(n_runs * size * (size + _LANES), np.float32)
-    gradient, diagonal = np.empty((n_runs, size)), np.empty(n_runs)
+    gradient, diagonal = np.empty((n_runs, size)), np.ones(n_runs)
     values, starts = np.empty((size, n_runs)), np.empty((size, n_runs))
     squares, support, active = np.empty(size), np.empty(size), np.empty(size, np.uint64)
     length = np.sqrt(np.sum(weights**2))
     for region in range(size):
         tolerance = 0.0
         for attempt in range(_MOST_ROUNDS + 1):
-            _gradient(samples, covariances, coefficients, weights, region, gradient, diagonal, squares, support)
+            _gradient(samples, covariances, coefficients, weights, region, gradient, squares, support)
             count, entering, bar = 0, False, _entry_bar(squares, support, alpha)
             for other in range(size):
                 if support[other] > 0 or squares[other] > bar:
@@ -52,6 +52,8 @@ def sweep(
                     for column in range(np.uint64(count)):
                         gathered[at + column] = covariances[run, source, active[column]]
                     values[row, run], starts[row, run] = coefficients[run, region, source], gradient[run, source]
+            if n_runs > 1:
+                _fit_diagonal(samples, covariances, weights, region, active[:count], values, starts, alpha, diagonal)
             tolerance = _regress(gathered, width, values[:count], starts, diagonal, weights, alpha, slack, tolerance)
             for run in range(n_runs):
                 for row in range(count):
@@ -67,11 +69,10 @@ def _gradient(
     weights: Array,
     region: int,
     gradient: Array,
-    diagonal: Array,
     squares: Array,
     support: Array,
 ) -> None:
-    """Fill in s - W b and the precision's diagonal per run; and per edge, ||w (s - W b)||^2 and sum |b|."""
+    """Fill in s - W b per run; and per edge, ||w (s - W b)||^2 and sum |b|."""
     n_runs, size, _ = samples.shape
     squares[:] = 0
     support[:] = 0
@@ -84,12 +85,9 @@ def _gradient(
             if value != 0:
                 for other in range(size):
                     own[other] -= value * covariances[run, source, other]
-        variance = 1.0  # of the regression's residual under W, so positive even while b is inexact
         for other in range(size):
             squares[other] += (weights[run] * own[other]) ** 2
             support[other] += abs(row[other])
-            variance += row[other] * (sample[other] - own[other] - 2 * covariances[run, region, other])
-        diagonal[run] = 1 / variance
     squares[region] = 0
 
 
@@ -109,6 +107,44 @@ def _entry_bar(squares: Array, support: Array, alpha: float) -> float:
             return bar
         bar += (largest - bar) / 8
     return alpha**2
+
+
+@kernel
+def _fit_diagonal(
+    samples: Array,
+    covariances: Array,
+    weights: Array,
+    region: int,
+    active: Array,
+    values: Array,
+    starts: Array,
+    alpha: float,
+    diagonal: Array,
+) -> None:
+    """Each run's diagonal precision d, which sets its share of the penalty, since an edge's precision is -d b.
+
+    Given b, it solves  misfit d + load d^2 = 1.  The plain d = 1 / (residual variance) is only the start: on its own
+    it swings from sweep to sweep when the other regions nearly determine this one.
+    """
+    n_runs = len(weights)
+    misfit, load = np.ones(n_runs), np.zeros(n_runs)
+    for row, other in enumerate(active):
+        for run in range(n_runs):
+            misfit[run] -= values[row, run] * (samples[run, region, other] + starts[row, run])
+            load[run] += 2 * values[row, run] * (samples[run, region, other] - covariances[run, region, other])
+    for run in range(n_runs):
+        diagonal[run] = 1 / max(misfit[run] + load[run], 1e-12)
+    for _ in range(4):
+        load[:] = 0
+        for row in range(len(active)):
+            norm = 1e-300
+            for run in range(n_runs):
+                norm += (diagonal[run] * values[row, run]) ** 2
+            share = 2 * alpha / np.sqrt(norm)
+            for run in range(n_runs):
+                load[run] += share * values[row, run] ** 2 / weights[run]
+        for run in range(n_runs):
+            diagonal[run] = 2 / max(misfit[run] + np.sqrt(misfit[run] ** 2 + 4 * load[run]), 1e-12)
 
 
 @kernel
