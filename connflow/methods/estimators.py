@@ -181,4 +181,4 @@ class FromCorrelations(Method):
 
 def describe_estimate(estimator: str) -> str:
     """For a methods text, after "correlation matrices"."""
-    return f" (estimated {ESTIMATORS[estimator].prose})" if estimator in ESTIMATORS else ""
+    return f" estimated {ESTIMATORS[estimator].prose}" if estimator in ESTIMATORS else ""

@@ -102,13 +102,13 @@ def level_name(value: Any) -> str:
     return value if isinstance(value, str) else f"{value:.15g}"
 
 
-def _spelling(text: Any) -> str:
+def spelling(text: Any) -> str:
     return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", str(text)).casefold().rstrip(".,;"))
 
 
 def match_name(name: str, options: Iterable[Any]) -> Any | None:
     """The option spelt like `name`, or failing that the only one that differs from it in case or spacing alone."""
-    alike = [option for option in options if _spelling(option) == _spelling(name)]
+    alike = [option for option in options if spelling(option) == spelling(name)]
     return name if name in alike else alike[0] if len(alike) == 1 else None
 
 
@@ -171,7 +171,7 @@ def _as_factor(column: str, values: pd.Series, declared: bool) -> pd.Series:
             f"'{column}' looks like numbers but also holds {odd}. Write n/a for missing values, decimals with a point "
             f"and no thousands marks, or use C({column}) if it is a factor."
         )
-    if (twins := levels.map(_spelling).duplicated(keep=False)).any():
+    if (twins := levels.map(spelling).duplicated(keep=False)).any():
         raise InputError(
             f"'{column}' has levels that differ only in case or punctuation ({listing(levels[twins])}); "
             "spell them alike."

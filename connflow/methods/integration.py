@@ -12,6 +12,7 @@ from connflow.labeled import Array, LabeledArray
 from connflow.methods.cohort import Cohort
 from connflow.methods.estimators import UNDIRECTED, EstimatorName, FromCorrelations, UsableRun
 from connflow.methods.features import average_rows
+from connflow.methods.formulas import spelling
 from connflow.methods.gaussian import log_determinant
 from connflow.methods.threads import one_blas_thread
 
@@ -100,7 +101,9 @@ def _members(regions: pd.DataFrame, dropped: Sequence[str] = ()) -> pd.Series:
     if "network" not in regions:
         raise InputError(_NO_NETWORKS)
     networks = regions.set_index("name")["network"].dropna().astype(str)
-    networks = networks[(networks != "unassigned") & ~networks.index.isin(dropped)]
+    plain = networks.map(spelling)  # or "visual" in one row would split Visual in two
+    networks = networks.groupby(plain).transform(lambda names: names.value_counts().idxmax())
+    networks = networks[(plain != "unassigned") & ~networks.index.isin(dropped)]
     if not len(networks):
         raise InputError(_NO_NETWORKS)
     if (count := networks.nunique()) > MAX_NETWORKS:

@@ -32,13 +32,15 @@ def _full(entry: dict[str, str]) -> str:
 
 def cite(paragraphs: list[str]) -> tuple[list[str], list[str]]:
     """The paragraphs with citations spelt out, and the references that they cite."""
-    cited: set[str] = set()
+    groups = (re.findall(r"@(\w+)", keys) for text in paragraphs for keys in _CITATION.findall(text))
+    cited = {key: bibliography()[key] for keys in groups if set(keys) <= set(bibliography()) for key in keys}
+    shorts = {key: _short(cited[key]) for key in sorted(cited)}
+    for key, short in shorts.items():
+        if len(alike := [other for other in shorts if shorts[other] == short]) > 1:  # 2010a and 2010b
+            cited[key] = cited[key] | {"year": cited[key]["year"] + chr(ord("a") + alike.index(key))}
 
     def spell(match: re.Match[str]) -> str:
         keys = re.findall(r"@(\w+)", match[1])
-        if not all(key in bibliography() for key in keys):
-            return match[0]
-        cited.update(keys)
-        return f"({'; '.join(_short(bibliography()[key]) for key in keys)})"
+        return f"({'; '.join(_short(cited[key]) for key in keys)})" if set(keys) <= set(cited) else match[0]
 
-    return [_CITATION.sub(spell, text) for text in paragraphs], sorted(_full(bibliography()[key]) for key in cited)
+    return [_CITATION.sub(spell, text) for text in paragraphs], sorted(map(_full, cited.values()))

@@ -11,7 +11,7 @@ from connflow.workflows.engine import Step, wrap
 
 def _describe(method: Integration) -> str:
     return (
-        f"From the runs' correlation matrices{describe_estimate(method.estimator)}, the integration of each network "
+        f"From correlation matrices{describe_estimate(method.estimator)}, the integration of each network "
         "was computed as the Gaussian entropy that it lacks compared with independent regions, and the mutual "
         "information of two networks as the integration of their union less that of each [@marrelec2008]. A network "
         "was left out of a run that lacked one of its regions."

@@ -30,7 +30,7 @@ def init_single_case_wf(method: SingleCase, *, name: str = "single_case_wf") -> 
     ) * (method.estimator != "precomputed")
     prose = (
         "Each case was compared with the controls edge by edge [@varoquaux2010], by a single-case t statistic "
-        f"[@crawford1998] on the tangent residuals of the correlation matrices{describe_estimate(method.estimator)}. "
+        f"[@crawford1998] on the tangent residuals of correlation matrices{describe_estimate(method.estimator)}. "
         f"{matching}The null distribution came from testing each control against the others, with each person's t "
         "values scaled to the same upper quartile of |t|. Two-sided p values refer to the null pooled over edges, with "
         "the false discovery rate controlled within each case [@benjamini1995], and family-wise p values to each "

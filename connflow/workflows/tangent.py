@@ -30,7 +30,7 @@ def init_tangent_wf(method: Tangent, *, saved: bool = False, name: str = "tangen
     whose = "an earlier cohort" if saved else "all participants"
     missing = "Regions that the reference lacks were dropped, and other missing regions were treated as uncorrelated."
     prose = (
-        f"The runs' correlation matrices{describe_estimate(method.estimator)} were projected into the tangent space at "
+        f"Correlation matrices{describe_estimate(method.estimator)} were projected into the tangent space at "
         f"the Riemannian mean of {whose} [@varoquaux2010]. {missing if saved else MISSING_PROSE}"
     )
     fit = Step(FitTangent(**method.settings()), name="fit", mem_gb=1)

@@ -77,6 +77,12 @@ def test_scan_length_does_not_become_a_group_difference():
     assert matched < 0.05 + 2.58 * np.sqrt(0.05 * 0.95 / 60) and whole > 0.3
 
 
+def test_spellings_of_one_network_are_one_network():
+    matrix = Integration().compute(SIGNALS, networks=["Vis", "dmn.", "VIS", "Unassigned", "DMN", "DMN", "Motor"]).matrix
+    assert list(matrix.columns) == ["Vis", "DMN", "Motor"]
+    np.testing.assert_array_equal(matrix, Integration().compute(SIGNALS, networks=NETWORKS).matrix)
+
+
 def test_networks_can_be_given_by_region_name():
     expected = Integration().compute(SIGNALS, networks=NETWORKS).matrix
     by_name = pd.Series(NETWORKS, SIGNALS.columns)[::-1]

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from connflow.cli.main import main
+from connflow.reports.citations import cite
 from connflow.reports.matrices import matrix_panel, network_order, region_ticks
 from tests.helpers import glm_options, matrix, save_table, signal_study, tsv, write
 
@@ -114,3 +115,10 @@ def test_a_reused_frame_keeps_nothing_of_the_figure_before():
     before = matrix_panel("", "", first, "r").image
     assert matrix_panel("", "", second, "r", marked=np.eye(3, dtype=bool)).image != before
     assert matrix_panel("", "", first, "r").image == before
+
+
+def test_papers_with_one_author_and_year_are_told_apart():
+    (text,), references = cite(["[@varoquauxnips2010], [@varoquaux2010] and [@nobody1999]"])
+    assert text == "(Varoquaux et al., 2010b), (Varoquaux et al., 2010a) and [@nobody1999]"
+    assert "(2010a). Detection" in references[0] and "(2010b). Brain" in references[1]
+    assert cite(["[@varoquauxnips2010]"])[0] == ["(Varoquaux et al., 2010)"]
