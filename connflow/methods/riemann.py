@@ -62,7 +62,10 @@ class _Logarithms:
             else:
                 values, vectors = np.linalg.eigh(whitened)
             values = np.log(values)
-            self.logs[batch] = (vectors * values[:, None]) @ vectors.mT
+            # Shifted to be positive, the logarithm is some A A', which BLAS forms in half the time.
+            half = vectors * np.sqrt(values - values[:, :1])[:, None]
+            self.logs[batch] = half @ half.mT
+            np.einsum("kii->ki", self.logs[batch])[:] += values[:, :1]
             self._vectors[batch], self._halves[batch] = vectors, values / 2
 
         in_threads(work, self._batches, self._n_threads)
@@ -92,9 +95,7 @@ class _Logarithms:
         single, turn = step.astype(np.float32), (2 * (rotation - np.eye(len(step)))).astype(np.float32)
 
         def work(batch: slice) -> None:
-            logs = self.logs[batch]
-            logs += turn @ logs.astype(np.float32) - self._change(batch, single)
-            logs[:] = _symmetric(logs)
+            self.logs[batch] += _symmetric(turn @ self.logs[batch].astype(np.float32) - self._change(batch, single))
 
         in_threads(work, self._batches, self._n_threads)
 
@@ -103,8 +104,6 @@ def residuals(matrices: Array, reference: Array, n_threads: int = 1) -> Array:
     """log(G^-1/2 C G^-1/2) for each C of runs x regions x regions, where G is the reference."""
     logarithms = _Logarithms(matrices, n_threads)
     logarithms.take(_inverse_root(reference))
-    for matrix in logarithms.logs:
-        matrix[:] = _symmetric(matrix)
     return logarithms.logs
 
 

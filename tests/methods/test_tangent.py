@@ -33,6 +33,7 @@ def test_it_equals_pyriemann_and_the_definition():
     np.testing.assert_allclose(residuals, [residual(matrix, expected) for matrix in MATRICES], atol=1e-8)
     np.testing.assert_allclose(residuals, Tangent().fit(RUNS).transform(RUNS), atol=1e-8)
     np.testing.assert_array_equal(residuals, residuals.mT)
+    np.testing.assert_array_equal(applied := model.transform(MATRICES), applied.mT)
 
 
 @pytest.mark.parametrize("seed", range(8))
