@@ -153,7 +153,7 @@ def connflow_partial(data):
     from connflow.methods import Connectivity
 
     signals, method = _signals(), Connectivity(kind="partial_correlation")
-    method.check_parameters()
+    method.compute(signals[0])
     return lambda: np.array([method.compute(run).values for run in signals])
 
 
@@ -161,6 +161,7 @@ def nilearn_partial(data):
     from nilearn.connectome import ConnectivityMeasure
 
     signals, measure = _signals(), ConnectivityMeasure(kind="partial correlation")
+    measure.fit_transform([signals[0]])
     return lambda: measure.fit_transform(signals)
 
 

@@ -76,7 +76,7 @@ class Connectivity(Method):
         """The correlation matrix or, if the kind needs it, its inverse; and what the sidecar should say of the fit."""
         if not self.is_sparse:
             matrix, details = run.estimate()
-            return run.invert(matrix) if self.kind in INVERSE_KINDS else matrix, details
+            return run.invert(matrix, details) if self.kind in INVERSE_KINDS else matrix, details
         if self.alpha == "cohort":
             raise InputError('alpha = "cohort" needs all runs at once; use compute_cohort, or give a number.')
         stop = self.tol or DEFAULT_TOLERANCE, self.max_iter or DEFAULT_SWEEPS
@@ -120,7 +120,8 @@ def labelled_matrix(run: UsableRun, matrix: Array, kind: str, details: dict[str,
     """A matrix of this kind, from the correlation matrix of the run's usable regions or from its inverse."""
     inverted, normalised = kind in INVERSE_KINDS, kind.endswith("correlation")
     scale = 1 / np.sqrt(matrix.diagonal()) if normalised else 1 / run.spread if inverted else run.spread
-    matrix = matrix * np.outer(scale, -scale if normalised and inverted else scale)
+    factors = np.outer(scale, -scale if normalised and inverted else scale)
+    matrix = np.multiply(factors, matrix, out=factors)
     if normalised:
         np.clip(matrix, -1, 1, out=matrix)
         np.fill_diagonal(matrix, 1)

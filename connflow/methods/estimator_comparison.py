@@ -84,7 +84,7 @@ def _closed_form(name: str, run: UsableRun, fold: int) -> float:
     training, held_out = hold_out(run.values, fold)
     part = replace(run, estimator=name).part(training)
     try:
-        return log_likelihood(held_out[:, part.usable], part.invert(part.estimate()[0]))
+        return log_likelihood(held_out[:, part.usable], part.invert(*part.estimate()))
     except InputError:
         return np.nan
 

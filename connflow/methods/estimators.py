@@ -64,6 +64,11 @@ def measure_name(label: str, kind: str) -> str:
     return "Pearson correlation" if words == "correlation" else words
 
 
+def _is_shrunk(details: dict[str, Any]) -> bool:
+    """Whether what an estimator said of its fit makes a check of the condition number needless."""
+    return details.get("Shrinkage", 0) > 1e-4
+
+
 def _holds_correlations(measure: str) -> bool:
     return measure.endswith(("correlation", "covariance")) and "partial" not in measure
 
@@ -140,17 +145,17 @@ class UsableRun:
         )
 
     def check_invertible(self, matrix: Array, details: dict[str, Any]) -> None:
-        """As `invert`, given what `estimate` said: shrinkage spares the check."""
-        if details.get("Shrinkage", 0) < 1e-6:
-            self.invert(matrix)
+        """Raise as `invert` would."""
+        if not _is_shrunk(details):
+            self.invert(matrix, details)
 
-    def invert(self, matrix: Array) -> Array:
+    def invert(self, matrix: Array, details: dict[str, Any]) -> Array:
         """The inverse of this run's estimate, or of a block of it; `InputError` if it has none."""
         # Filtered signals can look invertible because of rounding, so their degrees of freedom count too.
         degrees = self.source.metadata.get("DegreesOfFreedom") if self.measure == "Pearson correlation" else None
         if degrees is None or degrees >= len(matrix):
             with suppress(np.linalg.LinAlgError):
-                return inverse(matrix, checked=True)
+                return inverse(matrix, checked=not _is_shrunk(details))
         volumes = "" if self.estimator == "precomputed" else f" from {len(self.values)} volumes"
         left = "" if degrees is None else f" with {degrees:.0f} degrees of freedom"
         raise InputError(
