@@ -17,6 +17,8 @@ Positive = Annotated[float, Gt(0)]
 NonNegative = Annotated[float, Ge(0)]
 Fraction = Annotated[float, Ge(0), Le(1)]
 Seed = Annotated[int, Ge(0)]
+Tolerance = Annotated[float, Ge(1e-10), Le(1)]
+Iterations = Annotated[int, Ge(1), Le(100_000)]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,6 +11,7 @@ import pandas as pd
 
 from connflow.errors import listing
 from connflow.labeled import Array, LabeledArray
+from connflow.methods.estimators import shortened_metadata
 
 #: Runs whose lengths differ by less than this factor count as equally long.
 _SAME = 1.1
@@ -45,6 +46,5 @@ def cropped(run: Any, length: float) -> Any:
     """The first kept volumes of a run that is clearly longer; any other as it is."""
     if np.isinf(length) or len(kept := _kept(run)) <= length * _SAME:
         return run
-    degrees = run.metadata.get("DegreesOfFreedom")
-    metadata = run.metadata | {"DegreesOfFreedom": degrees and degrees * length / len(kept)}
+    metadata = shortened_metadata(run, length, len(kept))
     return LabeledArray(run.values[kept[: int(length)]], run.axes, {"region": run.columns}, metadata)

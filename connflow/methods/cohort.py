@@ -10,7 +10,7 @@ import pandas as pd
 from connflow.errors import InputError, counted, listing
 from connflow.labeled import Array, LabeledArray
 from connflow.methods.estimators import UsableRun
-from connflow.methods.features import difference
+from connflow.methods.features import check_alike
 from connflow.methods.gaussian import check_length
 
 MOST_MISSING = 0.05
@@ -98,11 +98,7 @@ class Cohort:
     def _find(self, at: int, other: str) -> Array:
         """Where the run's regions are among the cohort's."""
         source = self.runs[at].source
-        if words := difference(self.runs[0].source, source):
-            raise InputError(
-                f"{self.names[0]} and {self.names[at]} come from different {words}; "
-                "run the participant level again for everybody with the same settings."
-            )
+        check_alike(self.runs[0].source, source, lambda: f"{self.names[0]} and {self.names[at]}")
         if source.columns.equals(self.regions):
             return np.arange(len(self.regions))
         if len(odd := source.columns.symmetric_difference(self.regions)) or not source.columns.is_unique:

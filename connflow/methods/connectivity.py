@@ -10,7 +10,7 @@ from connflow.labeled import Array, LabeledArray
 from connflow.methods.cohort import JointFit, blaming, person_weights, run_names
 from connflow.methods.estimators import ESTIMATORS, UsableRun, measure_name
 from connflow.methods.gaussian import FEWEST_TO_FOLD, check_length, inverse
-from connflow.methods.graphical_lasso import Alpha, Iterations, Tolerance
+from connflow.methods.graphical_lasso import Alpha
 from connflow.methods.sparse.selection import (
     describe_fit,
     describe_selection,
@@ -20,7 +20,7 @@ from connflow.methods.sparse.selection import (
 )
 from connflow.methods.sparse.solver import DEFAULT_SWEEPS, DEFAULT_TOLERANCE
 from connflow.methods.threads import in_threads, one_blas_thread
-from connflow.parameters import Method
+from connflow.parameters import Iterations, Method, Tolerance
 
 Kind = Literal["correlation", "partial_correlation", "covariance", "precision"]
 #: The kinds that are made from the inverse of the correlation matrix.

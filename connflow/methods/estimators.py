@@ -64,6 +64,12 @@ def measure_name(label: str, kind: str) -> str:
     return "Pearson correlation" if words == "correlation" else words
 
 
+def shortened_metadata(signals: LabeledArray, n_left: float, n_kept: int) -> dict[str, Any]:
+    """For `n_left` of the signals' `n_kept` volumes, which have their share of the degrees of freedom."""
+    degrees = signals.metadata.get("DegreesOfFreedom")
+    return signals.metadata | {"DegreesOfFreedom": degrees and degrees * n_left / n_kept}
+
+
 def _is_shrunk(details: dict[str, Any]) -> bool:
     """Whether what an estimator said of its fit makes a check of the condition number needless."""
     return details.get("Shrinkage", 0) > 1e-4
@@ -120,8 +126,7 @@ class UsableRun:
 
     def part(self, volumes: Array) -> Self:
         """Some volumes of this run's usable regions, as a run of their own."""
-        degrees = self.source.metadata.get("DegreesOfFreedom")
-        about = self.source.metadata | {"DegreesOfFreedom": degrees and degrees * len(volumes) / len(self.values)}
+        about = shortened_metadata(self.source, len(volumes), len(self.values))
         source = LabeledArray(volumes, self.source.axes, {"region": self.source.columns[self.usable]}, about)
         return type(self)(source, self.estimator, *standardise(volumes))
 

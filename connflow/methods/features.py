@@ -1,6 +1,7 @@
 """The feature table: any per-run result as a row per run and a column per labelled feature."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
 from itertools import product
 from typing import Any, Protocol, runtime_checkable
 
@@ -45,7 +46,7 @@ def feature_table(results: Iterable[LabeledArray], runs: pd.DataFrame) -> Labele
         if not isinstance(result, LabeledArray) or position >= len(runs):
             raise InputError("A feature table needs one LabeledArray for each row of the runs.")
         first = first or result
-        _check_alike(first, result, runs, position)
+        check_alike(first, result, partial(_first_and, runs, position))
         values, labels = _in_common_order(result, order)
         layout = next((at for at, (known, _) in enumerate(layouts) if _same(known, labels)), len(layouts))
         if layout == len(layouts):
@@ -80,19 +81,19 @@ def feature_table(results: Iterable[LabeledArray], runs: pd.DataFrame) -> Labele
     return LabeledArray(table, ("run", "feature"), {"run": index, "feature": features}, metadata)
 
 
-def difference(one: LabeledArray, other: LabeledArray) -> str | None:
-    """In what two results differ that rules out analysing them together, as a plural; or None."""
-    differing = (words for key, words in _MUST_AGREE.items() if one.metadata.get(key) != other.metadata.get(key))
-    return next(differing, None if one.axes == other.axes else "kinds of data")
-
-
-def _check_alike(first: LabeledArray, result: LabeledArray, runs: pd.DataFrame, position: int) -> None:
-    if words := difference(first, result):
-        names = [" ".join(runs.iloc[at].dropna().astype(str)) for at in (0, position)]
+def check_alike(one: LabeledArray, other: LabeledArray, whose: Callable[[], str]) -> None:
+    """Raise `InputError` if two results cannot be analysed together. `whose` names them, as in "a and b"."""
+    differing = [words for key, words in _MUST_AGREE.items() if one.metadata.get(key) != other.metadata.get(key)]
+    if differing or one.axes != other.axes:
         raise InputError(
-            f"The results of {names[0]} and {names[1]} come from different {words}; "
+            f"{whose()} come from different {(differing or ['kinds of data'])[0]}; "
             "run the participant level again for everybody with the same settings."
         )
+
+
+def _first_and(runs: pd.DataFrame, position: int) -> str:
+    names = [" ".join(runs.iloc[at].dropna().astype(str)) for at in (0, position)]
+    return f"The results of {names[0]} and {names[1]}"
 
 
 def _is_square(axes: tuple[str, ...]) -> bool:

@@ -4,7 +4,7 @@ import warnings
 from typing import Annotated, Any, Self
 
 import numpy as np
-from annotated_types import Ge, Le
+from annotated_types import Ge
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
@@ -15,12 +15,10 @@ from connflow.methods.gaussian import among, inverse, log_likelihood, padded
 from connflow.methods.sparse.selection import Selection, fit_sparse
 from connflow.methods.sparse.solver import DEFAULT_SWEEPS, DEFAULT_TOLERANCE, NOT_CONVERGED, SparseFit
 from connflow.methods.threads import one_blas_thread
-from connflow.parameters import Method
+from connflow.parameters import Iterations, Method, Tolerance
 
 #: Below this, the precision of singular data would be made of rounding error.
 Alpha = Annotated[float, Ge(1e-8)]
-Tolerance = Annotated[float, Ge(1e-10), Le(1)]
-Iterations = Annotated[int, Ge(1), Le(100_000)]
 
 
 class SparseEstimator(Method):

@@ -10,10 +10,11 @@ from connflow.methods.cohort import Cohort, JointFit
 from connflow.methods.connectivity import Kind, from_precision, labelled_matrix
 from connflow.methods.estimators import measure_name
 from connflow.methods.gaussian import FEWEST_TO_FOLD
-from connflow.methods.graphical_lasso import Alpha, Iterations, SparseEstimator, Tolerance
+from connflow.methods.graphical_lasso import Alpha, SparseEstimator
 from connflow.methods.sparse.selection import Selection, describe_fit, fit_sparse, selection_table
 from connflow.methods.sparse.solver import DEFAULT_SWEEPS, SparseFit
 from connflow.methods.threads import one_blas_thread
+from connflow.parameters import Iterations, Tolerance
 
 
 class GroupSparse(SparseEstimator):

@@ -7,7 +7,6 @@ feature gets the larger of its two p values: the test is valid if either assumpt
 """
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +14,7 @@ from scipy import special
 
 from connflow.labeled import Array
 from connflow.methods.linear_model import Hypothesis
+from connflow.methods.threads import in_threads
 
 _DRAWS = 500
 _FEATURES = 1024
@@ -156,11 +156,10 @@ def family_wise_p(
             features.raise_maxima(draws, maxima)
         return maxima
 
-    with ThreadPoolExecutor(n_threads) as pool:
-        nulls = [
-            np.sort(np.concatenate(list(pool.map(null_maxima, [(permute, at) for at in range(0, n_draws, _DRAWS)]))))
-            for permute in ([False] if blocks is None else [False, True])
-        ]
+    nulls = [
+        np.sort(np.concatenate(in_threads(null_maxima, [(permute, at) for at in range(0, n_draws, _DRAWS)], n_threads)))
+        for permute in ([False] if blocks is None else [False, True])
+    ]
     observed = [features.observed() * (1 - _TIE) for features in feature_sets]
     below = [np.min([np.searchsorted(null, values) for null in nulls], axis=0) for values in observed]
     return [(1 + n_draws - count) / (1 + n_draws) for count in below]

@@ -12,9 +12,9 @@ from connflow.labeled import Array, LabeledArray
 from connflow.methods.cohort import Cohort, JointFit
 from connflow.methods.estimators import UNDIRECTED, EstimatorName, FromCorrelations
 from connflow.methods.gaussian import among, padded
-from connflow.methods.graphical_lasso import Iterations, Tolerance
 from connflow.methods.riemann import geometric_mean, residuals
 from connflow.methods.threads import one_blas_thread
+from connflow.parameters import Iterations, Tolerance
 
 TANGENT_RESIDUAL = "tangent residual"
 FEWEST_PEOPLE = "A tangent reference needs 2 participants or more; for one, give a saved reference."

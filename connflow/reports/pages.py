@@ -113,14 +113,14 @@ def group_page(root: Path, quality: list[Path], records: list[Record], participa
         where = f" ({variant})" if len(quality) > 1 else ""
         checks = quality_panels(path, about["GroupedBy"], list(RUN_COLUMNS.values()))
         checks[1:1] = [Panel(caption=note) for note in about["Notes"]]
-        checks += penalty_panels(path, about["GroupedBy"], about.get("Penalised", []))
+        checks += penalty_panels(path, about["GroupedBy"], about["Penalised"])
         checks += [panel for record in summaries if record.kind == "qc_fc" for panel in _panels(record, root)]
         means = [panel for record in summaries if record.kind != "qc_fc" for panel in _panels(record, root)]
         sections += [Section(f"Quality control{where}", checks), Section(f"Group means{where}", means)]
         sections += [
             Section(f"Analysis: {record.step}{where}", _panels(record, root)) for record in own if not record.about
         ]
-        warnings += [Panel(caption=f"{text}{where}", tone="failed") for text in about.get("NotConverged", [])]
+        warnings += [Panel(caption=f"{text}{where}", tone="failed") for text in about["NotConverged"]]
         methods[variant] = _methods(about["Methods"], read_quality(path, "runs", ["participant_id"]), own)
     findings = [panel for record in records for panel in _finding(record, len(quality) > 1)]
     sections.insert(0, Section("Findings", warnings + findings))

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from connflow.interfaces.publishing import SLOTS, Destination, Publish, PublishEach
-from connflow.io.arrays import load_array
 from connflow.io.bids import table_row
 from connflow.io.records import Record
 from connflow.study.ledger import Ledger
+from connflow.study.memory import cohort_gb, table_gb
 from connflow.study.plan import Plan
 from connflow.study.preflight import RunPlan
 from connflow.study.steps import REGIONS, TIMESERIES, StudyStep
@@ -159,7 +159,7 @@ class StageGraphs:
         if not self._usable(own) or fit not in self._built:
             return self.ledger.settle(task, self._without_input(task, [fit if self._usable(own) else own]))
         assert step.method
-        sources = [self.ledger.records[own].files[output.field][0], fit.target(step.gives[0]).replace("{}", "")]
+        sources = [self.ledger.records[own].files[output.field][0], fit.file(step.gives[0])]
         tasks, destinations = self._shares[fit]
         tasks.append(task)
         prose = self.sinks[fit].inputs.destination.record.methods
@@ -182,7 +182,7 @@ class StageGraphs:
         workflow, port = self._built[task], f"inputnode.{need.field}"
         if sources[0] in self._built:
             self._links[task.owner].append((self._built[sources[0]], workflow, [(f"outputnode.{output.field}", port)]))
-            return [sources[0].target(output).replace("{}", "")]
+            return [sources[0].file(output)]
         sources = list(filter(self._usable, sources))
         names = [self.ledger.records[source].files[output.field][0] for source in sources]
         paths = [str(self.ledger.root / name) for name in names]
@@ -198,8 +198,9 @@ class StageGraphs:
             }
             fields = workflow.get_node("inputnode").inputs.trait_names()
             _feed(workflow, **{field: value for field, value in whose.items() if field in fields})
+            mem_gb = table_gb(paths) if need.as_table else cohort_gb(paths, self.n_threads)
             for node in workflow._get_all_nodes():
-                node._mem_gb = _table_gb(paths) if need.as_table else _cohort_gb(paths, self.n_threads)
+                node._mem_gb = mem_gb
         return names
 
     def _features(self, sources: list[Task], paths: list[str]) -> Any:
@@ -208,7 +209,7 @@ class StageGraphs:
         which = hashlib.sha256(" ".join(path.rpartition("/")[2] for path in paths).encode()).hexdigest()[:8]
         name = node_name(f"{first.variant.name}_{first.step.name}_features-{which}")
         if name not in self._shared:
-            self._shared[name] = init_features_wf(mem_gb=_table_gb(paths), name=name)
+            self._shared[name] = init_features_wf(mem_gb=table_gb(paths), name=name)
             _feed(self._shared[name], results=paths, runs=[table_row(source.entities) for source in sources])
         return self._shared[name]
 
@@ -229,17 +230,6 @@ class StageGraphs:
         sink = Publish(root=str(self.ledger.root), destination=self._destination(task, prose, parameters, sources))
         self.sinks[task] = Step(sink, name=node_name(f"{task.name}_sink"), run_without_submitting=True)
         self._links[task.owner].append((workflow, self.sinks[task], list(zip(outputs, SLOTS, strict=False))))
-
-
-def _cohort_gb(paths: list[str], n_threads: int) -> float:
-    """A joint fit holds a few copies of the signals, and each of its threads up to six of all the matrices."""
-    n_rows, n_regions = load_array(paths[0]).values.shape[-2:]
-    return 0.3 + 8 * len(paths) * n_regions * (3 * n_rows + 6 * n_regions * min(n_threads, 5)) / 2**30
-
-
-def _table_gb(paths: list[str]) -> float:
-    """A matrix as text is five times its triangle in memory, and a test holds about seven copies of the table."""
-    return 0.25 + 1.4 * Path(paths[0]).stat().st_size * len(paths) / 2**30
 
 
 def _feed(workflow: Any, **values: Any) -> None:

@@ -56,7 +56,7 @@ class Task:
     def saved_model(self) -> Path | None:
         """The file of an earlier study that this task applies. In a folder, it is named as this task's would be."""
         if (saved := self.step.saved) and saved.is_dir():
-            return saved / Path(self.target(self.step.gives[0]).replace("{}", "")).name
+            return saved / Path(self.file(self.step.gives[0])).name
         return saved
 
     def target(self, output: Output) -> str:
@@ -70,6 +70,10 @@ class Task:
         if self.step.level == "run":
             folders.append("func")
         return "/".join([*folders, f"{name}{{}}_{ending}"])
+
+    def file(self, output: Output) -> str:
+        """The path of an output that adds no entities."""
+        return self.target(output).replace("{}", "")
 
     def record(self, status: Status = "ok", reason: str = "", methods: str = "") -> Record:
         return Record(
