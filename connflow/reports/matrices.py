@@ -71,7 +71,7 @@ def _colours(limit: float, unit: str) -> tuple[Normalize, Any]:
 @lru_cache(maxsize=16)
 def _matrix_frame(size: int, ticks: Ticks, limit: float, unit: str) -> Frame:
     margin, (positions, labels) = label_margin(ticks), zip(*ticks, strict=True)
-    side = min(4.6 - margin, 3.7)
+    side = min(4.45 - margin, 3.7)  # two figures must fit side by side
     with styled():
         figure = new_figure(margin + side + 0.95, margin + side + 0.05)
         axes = box(figure, margin, margin, side, side)
