@@ -20,6 +20,10 @@ class Excluded(InputError):
     """A stated quality rule leaves these data out. It is an outcome, not a failure."""
 
 
+class Stopped(InputError):
+    """Work had begun, and could not go on. What was finished is kept."""
+
+
 class Problems:
     """Gathers mistakes and remarks, so that the user hears of all of them at once."""
 

@@ -1,3 +1,6 @@
+import re
+import subprocess
+import time
 from pathlib import Path
 
 import nibabel as nb
@@ -100,3 +103,24 @@ def band_limited(n_volumes, n_regions, n_frequencies, seed=0):
 
 def named(signals, names):
     return pd.DataFrame(signals, columns=list(names))
+
+
+def results_of(folder, sidecars=True):
+    """The content of everything in an output folder that two ways of getting there must agree on."""
+    files = {str(path.relative_to(folder)): path for path in Path(folder).rglob("*") if path.is_file()}
+    assert not [name for name in files if name.endswith((".partial", ".outdated"))]
+    # Records and the quality tables' sidecars also tell how the work was done.
+    left_out = re.compile(r"(^|/)log/|\.html$|runs\.json$" + ("" if sidecars else r"|\.json$"))
+    return {name: path.read_bytes() for name, path in files.items() if not left_out.search(name)}
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def has_ended(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout
+    return state.strip()[:1] in ("", "Z")

@@ -1,7 +1,9 @@
 """What each command does."""
 
+import sys
 from argparse import Namespace
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -9,17 +11,21 @@ import pandas as pd
 
 from connflow.cli.parser import overrides
 from connflow.cli.summary import print_outcome, print_plan
-from connflow.errors import InputError, Problems, suggest
+from connflow.errors import InputError, Problems, counted, suggest
 from connflow.io.fmriprep import DEFAULT_SPACE
 from connflow.io.named_atlases import NAMES, known_name, named_atlas
 from connflow.methods.simulation import Simulation
+from connflow.study.cluster.chain import plan_chain
 from connflow.study.reference import describe_methods, study_template
 from connflow.study.run import check_study, run_study
 from connflow.study.simulation import write_simulation
+from connflow.study.verification import verify_output
 
 
 def run(parsed: Namespace) -> int:
-    outcome = run_study(parsed.input, parsed.output, parsed.level, parsed.config_file, overrides(parsed), print_plan)
+    outcome = run_study(
+        parsed.input, parsed.output, parsed.level, parsed.config_file, overrides(parsed), print_plan, parsed.turn
+    )
     print_outcome(outcome)
     return int(outcome.failed)
 
@@ -34,6 +40,39 @@ def check(parsed: Namespace) -> int:
     troubled = bool(plan.failures() or plan.doomed)
     print(*plan.doomed, "The rest can be processed." if troubled else "No problems found.", sep="\n")
     return int(troubled)
+
+
+def submit(parsed: Namespace) -> int:
+    problems = Problems()
+    chain = plan_chain(parsed.input, parsed.output, parsed.config_file, overrides(parsed), problems, dry=parsed.dry_run)
+    # What a dry run prints can be piped to a shell.
+    with redirect_stdout(sys.stderr if parsed.dry_run else sys.stdout):
+        print_plan(chain.plan, [*problems.notes, *chain.plan.doomed])
+        if not chain.jobs:
+            print(f"Nothing is missing in {parsed.output}, so there is nothing to submit.")
+            return 0
+    if parsed.dry_run:
+        print(chain.as_shell(), end="")
+        return 0
+    for job, number in zip(chain.jobs, chain.submit(), strict=True):
+        size = f"{counted(job.n_tasks, 'task')} of " if job.n_tasks else ""
+        print(f"Job {number}: {job.stem}, {size}{counted(job.cores, 'core')} and {job.mem_mb:,} MB")
+    print(f"Scripts and logs: {chain.folder}")
+    print("When the jobs have ended, the group's log has the summary, and the same command submits what is missing.")
+    return 0
+
+
+def verify(parsed: Namespace) -> int:
+    verdict = verify_output(parsed.output, parsed.input, check_input=not parsed.results_only, n_threads=2)
+    for name, fault in verdict.faults.items():
+        print(f"{name}: {fault}")
+    if verdict.n_without_checksums:
+        print(f"Note: {counted(verdict.n_without_checksums, 'result')} of an older connflow name no source checksums.")
+    if verdict.n_missing_sources:
+        print("If the input has moved, give its place with --input; --results-only does without it.")
+    checked = f"{counted(verdict.n_results, 'result')} and {counted(verdict.n_sources, 'input file')} checked"
+    print(f"{checked}: {counted(len(verdict.faults), 'fault') if verdict.faults else 'all are as recorded'}.")
+    return int(bool(verdict.faults))
 
 
 def demo(parsed: Namespace) -> int:
@@ -87,5 +126,5 @@ def methods(parsed: Namespace) -> int:
 
 
 COMMANDS: dict[str, Callable[[Namespace], int]] = {
-    command.__name__: command for command in (run, check, demo, simulate, fetch, init, methods)
+    command.__name__: command for command in (run, check, demo, simulate, fetch, init, methods, submit, verify)
 }

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from connflow.cli.parser import parse
-from connflow.errors import InputError, counted
+from connflow.errors import InputError, Stopped, counted
 from connflow.study.workers import lasting_imports, warm_up
 
 _INTERRUPTED = 130
@@ -21,12 +21,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # for names that the terminal's encoding lacks
     try:
         command, parsed = parse(sys.argv[1:] if arguments is None else arguments)
-        if command in ("run", "demo") and getattr(parsed, "execution.plugin", None) != "Linear":
+        if command in ("run", "demo") and getattr(parsed, "execution.plugin", None) in (None, "MultiProc"):
             warm_up()
         with lasting_imports():
             from connflow.cli.commands import COMMANDS
 
         return COMMANDS[command](parsed)
+    except Stopped as error:
+        print(f"\nconnflow stopped: {error}", file=sys.stderr)
+        return 1
     except InputError as error:
         lines = "".join("\n  - " + problem.replace("\n", "\n    ") for problem in error.problems)
         print(f"connflow found {counted(len(error.problems), 'problem')}:{lines}", file=sys.stderr)

@@ -17,6 +17,8 @@ _COMMANDS = {
     "methods": ("[NAME]", "list the methods, or one method's keys"),
     "fetch": ("ATLAS...", "download atlases ahead of an offline run"),
     "simulate": ("FOLDER [options]", "write a dataset with known ground truth"),
+    "submit": ("INPUT OUTPUT [options]", "queue the study as a chain of SLURM or SGE jobs, and return"),
+    "verify": ("OUTPUT [options]", "check results and their sources against the recorded provenance"),
 }
 #: Option, the study-file key that it sets, the name of its value ("..." if it takes several), and help.
 _OPTIONS = {
@@ -44,7 +46,7 @@ _OPTIONS = {
         ("--nprocs", "execution.nprocs", "N", "processes (default: one for each core)"),
         ("--mem-mb", "execution.mem_mb", "MB", "memory for all of them together"),
         ("--random-seed", "execution.random_seed", "N", "seed of permutations (default: 0)"),
-        ("--plugin", "execution.plugin", "NAME", "MultiProc (default) or Linear"),
+        ("--plugin", "execution.plugin", "NAME", "MultiProc (default), Linear, SLURM or SGE"),
     ],
 }
 _SIMULATION = [
@@ -94,8 +96,14 @@ def _add_study_options(parser: _Parser) -> None:
     )
 
 
+def _add_folders(parser: _Parser, *, output: bool) -> None:
+    parser.add_argument("input", type=Path, metavar="INPUT", help="fMRIPrep's output folder, or a manifest table")
+    if output:
+        parser.add_argument("output", type=Path, metavar="OUTPUT", help="where results go")
+
+
 def _app_parser() -> _Parser:
-    commands = "\n".join(f"  connflow {f'{name} {usage}':<27}{text}" for name, (usage, text) in _COMMANDS.items())
+    commands = "\n".join(f"  connflow {f'{name} {usage}':<31}{text}" for name, (usage, text) in _COMMANDS.items())
     parser = _Parser(
         prog="connflow",
         usage="connflow INPUT OUTPUT {participant,group,all} [options]",
@@ -103,9 +111,11 @@ def _app_parser() -> _Parser:
         epilog="exit status: 0 done; 1 some runs or analyses failed; 2 the command, study or input is wrong",
     )
     parser.add_argument("--version", action="version", version=f"connflow {connflow.__version__}")
-    parser.add_argument("input", type=Path, metavar="INPUT", help="fMRIPrep's output folder, or a manifest table")
-    parser.add_argument("output", type=Path, metavar="OUTPUT", help="where results go")
+    _add_folders(parser, output=True)
     parser.add_argument("level", metavar="LEVEL", help="participant, group, or all for both")
+    parser.add_argument(
+        "--turn", type=int, choices=range(1, 100), metavar="N", help="for the jobs of `connflow submit`"
+    )
     _add_study_options(parser)
     return parser
 
@@ -113,9 +123,15 @@ def _app_parser() -> _Parser:
 def _command_parser(command: str) -> _Parser:
     usage, text = _COMMANDS[command]
     parser = _Parser(prog=f"connflow {command}", usage=f"connflow {command} {usage}", description=text)
-    if command == "check":
-        parser.add_argument("input", type=Path, metavar="INPUT", help="fMRIPrep's output folder, or a manifest table")
+    if command in ("check", "submit"):
+        _add_folders(parser, output=command == "submit")
+        if command == "submit":
+            parser.add_argument("--dry-run", action="store_true", help="print the scripts, and submit nothing")
         _add_study_options(parser)
+    elif command == "verify":
+        parser.add_argument("output", type=Path, metavar="OUTPUT", help="the folder of results")
+        parser.add_argument("--input", type=Path, metavar="INPUT", help="where the input is now, if it has moved")
+        parser.add_argument("--results-only", action="store_true", help="leave the input unchecked")
     elif command == "demo":
         parser.add_argument(
             "folder",

@@ -46,6 +46,7 @@ def print_outcome(outcome: Outcome) -> None:
         print(f"failed {failure}")
     print(f"{counted(outcome.counts['computed'], 'step')} computed, {outcome.counts['cached']:,} reused.")
     print(f"Results: {outcome.ledger.root}")
+    print(f"Provenance: {outcome.log}")
     if outcome.reports:
         first = outcome.reports[0]
         single = first.name == "report.html" or len(outcome.reports) == 1

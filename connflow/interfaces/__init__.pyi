@@ -2,6 +2,7 @@ from .compcor import ComputeCompCor as ComputeCompCor
 from .connectivity import EstimateConnectivity as EstimateConnectivity
 from .denoising import Denoise as Denoise
 from .estimator_comparison import CompareEstimators as CompareEstimators
+from .export import ExportTable as ExportTable
 from .extraction import ExtractSignals as ExtractSignals
 from .features import BuildFeatureTable as BuildFeatureTable
 from .group_glm import FitGroupGLM as FitGroupGLM

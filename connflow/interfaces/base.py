@@ -96,6 +96,13 @@ class Interface(nipype.SimpleInterface):
         with no_telemetry():
             super().__init__(**inputs)
 
+    def run(self, *arguments: Any, **options: Any) -> Any:
+        result = super().run(*arguments, **options)
+        # Inside a node, Nipype takes Ctrl-C for a failure of that node, and would go on to the next.
+        if getattr(result.runtime, "traceback", "").rstrip().endswith("\nKeyboardInterrupt"):
+            raise KeyboardInterrupt
+        return result
+
     def _compute(self, folder: Path) -> Results:
         raise NotImplementedError
 

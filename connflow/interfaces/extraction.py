@@ -35,6 +35,7 @@ class _ExtractSignalsInputSpec(SeriesInputSpec):
     )
     space = traits.Str(desc="The series' template. By default the space- in its file name, if any.")
     compcor = traits.Bool(False, usedefault=True, desc="Also compute CompCor, in the same pass.")
+    checksum = traits.Bool(False, usedefault=True, desc="Also hash the series' file, in the same pass.")
 
 
 class _ExtractSignalsOutputSpec(OutputSpec):
@@ -42,6 +43,7 @@ class _ExtractSignalsOutputSpec(OutputSpec):
     coverage = traits.List(output_file(), desc="Per atlas: the covered share of each region.")
     overlay = traits.List(output_file(), desc="Per atlas: slices of the series and the regions, for reports.")
     compcor = output_file("CompCor components, if asked for.")
+    checksum = traits.Str(desc="The SHA-256 of the series' file, if asked for.")
 
 
 class ExtractSignals(Interface):
@@ -58,8 +60,10 @@ class ExtractSignals(Interface):
             atlas.check_space(space)
 
         with closing(SeriesReader(self, folder, compcor=self.inputs.compcor, whole_mask=True)) as reader:
-            tables, overlays, extracted = _extract(reader, atlases, method)
+            tables, overlays, extracted = _extract(reader, atlases, method, self.inputs.checksum)
             compcor = reader.compcor()
+        if reader.image.checksum:
+            self._results["checksum"] = reader.image.checksum
         timeseries, coverages = [], []
         for atlas, regions, (signals, coverage) in zip(atlases, tables, extracted, strict=True):
             names, measure = {"region": pd.Index(regions["name"])}, {"measure": pd.Index(["coverage"])}
@@ -71,7 +75,7 @@ class ExtractSignals(Interface):
 
 
 def _extract(
-    reader: SeriesReader, atlases: list[Atlas], method: Extraction
+    reader: SeriesReader, atlases: list[Atlas], method: Extraction, hashed: bool
 ) -> tuple[list[pd.DataFrame], list[LabeledArray], list[tuple[Array, Array]]]:
     """Per atlas: its regions, its overlay, and its signals with their coverage."""
     tables, weights = [], []
@@ -84,7 +88,7 @@ def _extract(
     read = reader.with_compcor(np.logical_or.reduce([sampled.touches() for sampled in weights]))
     for sampled in weights:
         sampled.narrow(read)
-    return tables, overlays, method.compute(lambda: reader.blocks(read), weights)
+    return tables, overlays, method.compute(lambda: reader.blocks(read, hashed=hashed), weights)
 
 
 def _sample(atlas: Atlas, mask: Mask, method: Extraction) -> tuple[pd.DataFrame, RegionWeights]:

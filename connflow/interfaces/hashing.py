@@ -11,6 +11,7 @@ from typing import Any
 import connflow
 from connflow.io.atlases import label_tables
 from connflow.io.files import SMALL_FILE, beside, fingerprint
+from connflow.io.provenance import software_versions
 
 _PACKAGE = Path(connflow.__file__).parent
 
@@ -26,10 +27,15 @@ def package_digest() -> str:
 
 @cache
 def code_digest(spec: type) -> str:
-    """Of connflow's source, and of the module that defines an input spec elsewhere."""
+    """Of connflow's source, of the module that defines an input spec elsewhere, and of the libraries' versions.
+
+    Without the last, a sidecar could name versions that did not compute its result.
+    """
     source = getattr(inspect.getmodule(spec), "__file__", None)
     own = fingerprint(Path(source)) if source and Path(source).is_file() else ""
-    return hashlib.sha256(f"{package_digest()} {spec.__qualname__} {own}".encode()).hexdigest()[:32]
+    return hashlib.sha256(f"{package_digest()} {spec.__qualname__} {own} {software_versions()}".encode()).hexdigest()[
+        :32
+    ]
 
 
 def describe(value: Any, *, files: bool) -> Any:

@@ -1,10 +1,10 @@
 """The sinks, and the reports: the only interfaces that know of an output folder."""
 
 import dataclasses
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from connflow import __version__
 from connflow.interfaces.base import (
     InputSpec,
     Interface,
@@ -17,6 +17,8 @@ from connflow.interfaces.base import (
 )
 from connflow.io.arrays import encode_array, load_array
 from connflow.io.bids import as_label
+from connflow.io.checksums import file_checksum
+from connflow.io.provenance import OUTPUT, origin
 from connflow.io.records import Record, publish, read_record, write_result
 from connflow.labeled import LabeledArray
 
@@ -24,6 +26,10 @@ _FACTS = (
     "Quality", "Notes", "Summary", "MissingRegions", "AtlasChecksum", "CompCorSource", "Alpha", "Density", "DualityGap",
     "Converged",
 )  # fmt: skip
+
+
+#: By URI: the checksum, or the file to take it from, or None if another node will tell it.
+Sources = Mapping[str, str | Path | None]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,26 +40,36 @@ class Destination:
     """Each output, main one first, and its path in the folder; {} marks the place of further entities."""
     record: Record
     record_path: str
-    provenance: dict[str, Any]
-    """Added to every sidecar."""
+    parameters: dict[str, Any]
+    sources: Sources
 
-    def publish(self, root: Path, files: list[list[str]]) -> list[str]:
-        """`files` are those of each output. Returns the paths that now hold them."""
+    def publish(self, root: Path, files: list[list[str]], told: Mapping[str, str]) -> Record:
+        """`files` are those of each output, and `told` the checksums from other nodes."""
         record = dataclasses.replace(self.record, files={})
         results = [[load_array(path, allow_excluded=True) for path in paths] for paths in files]
         main = results[0][0].metadata
         record.facts = {key: main[key] for key in _FACTS if key in main}
-        provenance = self.provenance | {"GeneratedBy": [{"Name": "connflow", "Version": __version__}]}
         contents: dict[Path, bytes] = {}
         if "Excluded" in main:
             record.status, record.reason, results = "excluded", main["Excluded"], []
+        # A source that was itself excluded has no file.
+        present = {uri: source for uri, source in self.sources.items() if results or source or uri in told}
+        record.sources = checksums(present, told)
+        provenance = origin(self.parameters, record.sources)
         for (output, template), arrays in zip(self.targets, results, strict=False):
             for array in arrays:
                 name = _free_name(template, array, record.all_files())
                 record.files.setdefault(output, []).append(name)
                 contents |= encode_array(dataclasses.replace(array, metadata=array.metadata | provenance), root / name)
         publish(root, root / self.record_path, record, contents)
-        return [str(path) for path in (*contents, root / self.record_path)]
+        return record
+
+
+def checksums(sources: Sources, told: Mapping[str, str]) -> dict[str, str]:
+    return {
+        uri: file_checksum(source) if isinstance(source, Path) else source or told[uri]
+        for uri, source in sources.items()
+    }
 
 
 class _SinkInputSpec(InputSpec):
@@ -62,50 +78,61 @@ class _SinkInputSpec(InputSpec):
 
 #: Pickling drops traits that are added to an instance, so the sink has numbered slots instead.
 SLOTS = [f"result{number}" for number in range(16)]
+CHECKSUM_SLOTS = [f"checksums{number}" for number in range(4)]
 for _slot in SLOTS:
     _SinkInputSpec.add_class_trait(_slot, input_files("One output's files."))
-
-
-class _PublishInputSpec(_SinkInputSpec):
-    destination = traits.Instance(Destination, mandatory=True, hash_files=False)
+for _slot in CHECKSUM_SLOTS:
+    _SinkInputSpec.add_class_trait(_slot, traits.Any(hash_files=False, desc="Checksums of sources, by URI."))
 
 
 class _FilesOutputSpec(OutputSpec):
     files = traits.List(output_file(), desc="What was published.")
 
 
-class Publish(Interface):
+class _SinkOutputSpec(_FilesOutputSpec):
+    checksums = traits.Any(desc="Of what was published, by URI.")
+
+
+class _Sink(Interface):
+    output_spec = _SinkOutputSpec
+
+    def _publish(self, shares: Iterable[tuple[Destination, list[list[str]]]]) -> Results:
+        root = Path(self.inputs.root)
+        told = {uri: checksum for slot in CHECKSUM_SLOTS for uri, checksum in self._value(slot, {}).items()}
+        self._results = {"files": [], "checksums": {}}
+        for destination, files in shares:
+            record = destination.publish(root, files, told)
+            self._results["files"] += [str(root / name) for name in (*record.checksums, destination.record_path)]
+            self._results["checksums"] |= {OUTPUT + name: record.checksums[name] for name in record.all_files()}
+        return {}
+
+
+class _PublishInputSpec(_SinkInputSpec):
+    destination = traits.Instance(Destination, mandatory=True)
+
+
+class Publish(_Sink):
     """Give a step's results their BIDS names and sidecars, and record how the step ended."""
 
     input_spec = _PublishInputSpec
-    output_spec = _FilesOutputSpec
 
     def _compute(self, folder: Path) -> Results:
-        files = [self._value(slot, []) for slot in SLOTS]
-        self._results["files"] = self.inputs.destination.publish(Path(self.inputs.root), files)
-        return {}
+        return self._publish([(self.inputs.destination, [self._value(slot, []) for slot in SLOTS])])
 
 
 class _PublishEachInputSpec(_SinkInputSpec):
-    destinations = traits.List(
-        traits.Instance(Destination), mandatory=True, hash_files=False, desc="One for each file."
-    )
+    destinations = traits.List(traits.Instance(Destination), mandatory=True, desc="One for each file.")
 
 
-class PublishEach(Interface):
+class PublishEach(_Sink):
     """The per-run results of a joint fit. A node for each would read the whole list again."""
 
     input_spec = _PublishEachInputSpec
-    output_spec = _FilesOutputSpec
 
     def _compute(self, folder: Path) -> Results:
-        root, outputs = Path(self.inputs.root), [files for slot in SLOTS if (files := self._value(slot))]
-        self._results["files"] = [
-            path
-            for destination, *files in zip(self.inputs.destinations, *outputs, strict=True)
-            for path in destination.publish(root, [[file] for file in files])
-        ]
-        return {}
+        outputs = [files for slot in SLOTS if (files := self._value(slot))]
+        shares = zip(self.inputs.destinations, *outputs, strict=True)
+        return self._publish((destination, [[file] for file in files]) for destination, *files in shares)
 
 
 def _free_name(template: str, array: LabeledArray, taken: list[str]) -> str:

@@ -86,9 +86,9 @@ class SeriesReader:
         """The voxels of the mask to read: those that are `wanted`, and those that CompCor needs."""
         return wanted | self._for_compcor
 
-    def blocks(self, read: Array) -> Iterator[Array]:
+    def blocks(self, read: Array, *, hashed: bool = False) -> Iterator[Array]:
         """Of the voxels from `with_compcor`."""
-        blocks, spilled = self.image.blocks(self.mask.voxels[read]), self._for_compcor[read]
+        blocks, spilled = self.image.blocks(self.mask.voxels[read], hashed=hashed), self._for_compcor[read]
         if self._spill is None:
             return blocks
         return self._spill.recording(blocks, slice(None) if spilled.all() else np.flatnonzero(spilled))

@@ -98,9 +98,13 @@ def _tsv_bytes(array: LabeledArray, names: dict[str, list[str]]) -> bytes:
     return b"\n".join([text_row(header), *rows, b""])
 
 
-def _content(path: Path, sidecar: dict[str, Any]) -> dict[str, Any]:
-    if sidecar["FormatVersion"] > FORMAT_VERSION:
+def check_format(path: Path, content: dict[str, Any]) -> None:
+    if isinstance(version := content.get("FormatVersion"), int) and version > FORMAT_VERSION:
         raise InputError(f"{path} was saved by a newer connflow; upgrade to read it.")
+
+
+def _content(path: Path, sidecar: dict[str, Any]) -> dict[str, Any]:
+    check_format(path, sidecar)
     return {key: value for key, value in sidecar.items() if key not in _LAYOUT_KEYS}
 
 

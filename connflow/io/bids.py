@@ -61,6 +61,8 @@ class Run:
     """The high-pass and low-pass cut-offs of a filter that was applied elsewhere."""
     problems: list[str] = field(default_factory=list)
     """Why this run cannot be processed."""
+    absent: list[str] = field(default_factory=list)
+    """At the group level: the roles of files that its results were made from, and that are not here."""
 
     @property
     def name(self) -> str:

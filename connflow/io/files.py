@@ -73,12 +73,16 @@ def holds(path: Path, content: bytes) -> bool:
     return path.is_file() and path.stat().st_size == len(content) and path.read_bytes() == content
 
 
-def write_bytes(path: Path, content: bytes) -> None:
-    """The file appears whole or not at all, and is left untouched if it already has this content."""
+def write_bytes(path: Path, content: bytes, *, claimed: bool = False) -> None:
+    """The file appears whole or not at all, and is left untouched if it already has this content.
+
+    A `claimed` file has no other writer. Its temporary name is then fixed, so a repeat clears what a kill left.
+    """
     if holds(path, content):
         return
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    tag = uuid.uuid5(uuid.NAMESPACE_URL, path.name) if claimed else uuid.uuid4()
+    partial = path.with_name(f".{tag.hex}.partial")
     try:
         partial.write_bytes(content)
         partial.replace(path)

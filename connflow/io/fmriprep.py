@@ -22,6 +22,13 @@ def find_root(folder: Path) -> Path:
     raise InputError(f"{folder} holds no sub-* folders; give fMRIPrep's output folder, or a manifest table.")
 
 
+def has_series(folder: Path) -> bool:
+    patterns = (
+        f"{above}sub-*/{ses}func/*_desc-preproc_bold.nii*" for above in ("fmriprep/", "") for ses in ("", "ses-*/")
+    )
+    return any(next(folder.glob(pattern), None) for pattern in patterns)
+
+
 def find_runs(root: Path, selection: Selection, spaces: Sequence[str], problems: Problems) -> tuple[list[Run], str]:
     """The runs, in the first of `spaces` that the data has, and that space."""
     folders = _participant_folders(root, selection)

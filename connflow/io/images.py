@@ -15,6 +15,7 @@ from nibabel.filebasedimages import ImageFileError
 from nibabel.spatialimages import HeaderDataError
 
 from connflow.errors import InputError
+from connflow.io.checksums import HashedFile
 from connflow.labeled import Array
 
 MAX_VOXELS = 100_000_000
@@ -30,6 +31,8 @@ class Image:
 
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path)
+        self.checksum: str | None = None
+        """Of the file, once `blocks` has hashed it."""
         if not self.path.is_file():
             raise InputError(f"{self.path} does not exist; check the path.")
         with self._reading():
@@ -75,20 +78,22 @@ class Image:
                 "shapes or affines differ. Give the mask that belongs to this series."
             )
 
-    def _stored(self) -> Iterator[Array]:
+    def _stored(self, hashed: bool = False) -> Iterator[Array]:
         """Each volume, flat and unscaled, in one buffer that the next volume overwrites."""
         buffer = np.empty(self.n_voxels, self._data.dtype)
         content = buffer.view(np.uint8)
         pieces = [content[start : start + _PIECE] for start in range(0, len(content), _PIECE)]
-        with self._reading(), self.path.open("rb", buffering=0) as raw:
+        with self._reading(), HashedFile(self.path) if hashed else self.path.open("rb", buffering=0) as raw:
             # The reader behind igzip.open, which itself would add a copy and larger buffers.
-            file: Any = isal_zlib._GzipReader(raw, _PIECE) if self.path.suffix.lower() == ".gz" else raw
+            file: Any = isal_zlib._GzipReader(cast("Any", raw), _PIECE) if self.path.suffix.lower() == ".gz" else raw
             file.read(self._data.offset)
             for volume in range(self.n_volumes):
                 if sum(map(file.readinto, pieces)) != len(content):
                     raise EOFError(f"it ends in volume {volume + 1} of {self.n_volumes}")
                 yield buffer
             file.read(2**20)  # gzip checks its CRC only on reaching the end
+            if isinstance(raw, HashedFile):
+                self.checksum = raw.checksum()
 
     def _scaled(self, values: Array) -> Array:
         if (self._data.slope, self._data.inter) == (1, 0):
@@ -106,11 +111,11 @@ class Image:
         (volume,) = self.volumes()
         return volume
 
-    def blocks(self, voxels: Array) -> Iterator[Array]:
+    def blocks(self, voxels: Array, *, hashed: bool = False) -> Iterator[Array]:
         """A few volumes x `voxels` at a time, as float64 with each voxel's values side by side."""
         gathered = np.empty((_BLOCK_VOLUMES, len(voxels)), self._data.dtype)
         block = np.empty(gathered.shape, order="F")
-        for number, volume in enumerate(self._stored(), 1):
+        for number, volume in enumerate(self._stored(hashed), 1):
             rows = (number - 1) % _BLOCK_VOLUMES + 1
             np.take(volume, voxels, out=gathered[rows - 1], mode="clip")
             if rows == _BLOCK_VOLUMES or number == self.n_volumes:

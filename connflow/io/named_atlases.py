@@ -11,6 +11,7 @@ from connflow.errors import InputError
 from connflow.io.atlases import ANY_MNI, Atlas, label_tables
 from connflow.io.tables import write_table
 
+DEFAULT_ATLAS = "Schaefer200"
 SPACES = ("MNI152NLin2009cAsym", "MNI152NLin6Asym")
 
 _SIZES = (100, 200, 300, 400, 500, 600, 800, 1000)
@@ -47,13 +48,13 @@ def named_atlas(name: str, space: str, *, folder: Path, download: bool) -> Atlas
     return Atlas(name, image, table, space, _IMAGES[name][3])
 
 
-def _home() -> Path:
+def templateflow_home() -> Path:
     return Path(os.environ.get("TEMPLATEFLOW_HOME", user_cache_dir("templateflow"))).absolute()
 
 
 def _not_here(name: str, space: str, what: str) -> str:
     return (
-        f"The atlas {name} {what} to {_home()}. On a machine with internet access, run "
+        f"The atlas {name} {what} to {templateflow_home()}. On a machine with internet access, run "
         f"`connflow fetch {name} --space {space}`; or use an atlas that needs no download, such as Power264."
     )
 
@@ -61,7 +62,7 @@ def _not_here(name: str, space: str, what: str) -> str:
 def _paths(name: str, space: str) -> list[Path]:
     atlas, desc, suffix, _ = _IMAGES[name]
     return [
-        _home() / f"tpl-{space}" / f"tpl-{space}_res-{res}_atlas-{atlas}_desc-{desc}_{suffix}.nii.gz"
+        templateflow_home() / f"tpl-{space}" / f"tpl-{space}_res-{res}_atlas-{atlas}_desc-{desc}_{suffix}.nii.gz"
         for res in ("02", "01", "03")
     ]
 
@@ -81,7 +82,7 @@ def _cached(name: str, space: str) -> tuple[Path | None, Path | None]:
 def _client() -> Any:
     from templateflow.client import TemplateFlowClient
 
-    return TemplateFlowClient(_home())
+    return TemplateFlowClient(templateflow_home())
 
 
 def _download(name: str, space: str, *, with_image: bool) -> None:

@@ -5,12 +5,14 @@ import io
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from pydantic import TypeAdapter
 
 from connflow.errors import InputError, listing
 from connflow.io.files import read_text, write_bytes
@@ -23,6 +25,8 @@ _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[,.]\d{3}")
 # What a spreadsheet would run as a formula. It is written behind an apostrophe, and read back without.
 _FORMULA = re.compile(r"'*([=@]|[+-](?![\d.]*([eE][+-]?\d+)?$))")
 _TITLE_LINES = 50
+# What float() makes of each cell, several times as fast. It is all that most rows need.
+_plain_numbers = TypeAdapter(list[float]).validate_python
 
 
 def key_of(name: str) -> str:
@@ -101,6 +105,9 @@ class Table:
 def parse_numbers(path: Path, rows: list[list[str]], lines: Sequence[int], names: Sequence[str]) -> Array:
     values = np.empty((len(rows), len(names)))
     for position, (row, line) in enumerate(zip(rows, lines, strict=True)):
+        with suppress(ValueError):
+            values[position] = _plain_numbers(row)
+            continue
         try:
             values[position] = list(map(parse_number, row))
         except ValueError:
@@ -114,8 +121,9 @@ def parse_numbers(path: Path, rows: list[list[str]], lines: Sequence[int], names
 
 def _split(path: Path, lines: Sequence[str], separator: str | None) -> list[tuple[int, list[str]]]:
     """The rows that hold anything, each with its line number."""
-    if separator is None:
-        return [(number, line.split()) for number, line in enumerate(lines, 1) if line.strip()]
+    if separator is None or not any('"' in line or " " in line for line in lines):
+        rows = enumerate((line.split(separator) for line in lines), 1)
+        return [(number, row) for number, row in rows if any(map(str.strip, row))]
     reader = csv.reader((line + "\n" for line in lines), delimiter=separator, skipinitialspace=True)
     try:
         return [(reader.line_num, row) for row in reader if any(map(str.strip, row))]
@@ -226,6 +234,10 @@ def text_row(cells: Iterable[object]) -> bytes:
     return line.getvalue().encode()
 
 
-def write_table(path: Path, table: pd.DataFrame) -> None:
+def table_bytes(table: pd.DataFrame) -> bytes:
     rows = [table.columns, *table.astype(object).itertuples(index=False)]
-    write_bytes(path, b"".join(text_row(row) + b"\n" for row in rows))
+    return b"".join(text_row(row) + b"\n" for row in rows)
+
+
+def write_table(path: Path, table: pd.DataFrame) -> None:
+    write_bytes(path, table_bytes(table))

@@ -1,5 +1,6 @@
 """Running workflows with a progress bar, and turning a node's traceback into a sentence."""
 
+import errno
 import gc
 import hashlib
 import os
@@ -15,7 +16,9 @@ from tqdm import tqdm
 
 from connflow.interfaces.telemetry import no_telemetry
 from connflow.io.files import write_bytes
-from connflow.study.plugins import Linear, MultiProc
+from connflow.study.cluster.plugins import SGE, SLURM
+from connflow.study.cluster.settings import Cluster
+from connflow.study.plugins import Linear, MultiProc, Plugin
 from connflow.study.settings import Execution
 from connflow.study.workers import silence_nipype
 
@@ -30,15 +33,21 @@ _NODE_SETTINGS = {
     "stop_on_first_rerun": False,
 }
 _USER_ERROR = re.compile(r"connflow\.errors\.\w+: (.*)", re.DOTALL)
+_NO_SPACE = re.compile(rf"OSError: \[Errno (?:{errno.ENOSPC}|{errno.EDQUOT})\] ([\w ]+)")
+_QUEUES = {"SLURM": SLURM, "SGE": SGE}
 
 
 class Executor:
-    def __init__(self, settings: Execution, work: Path) -> None:
+    def __init__(self, settings: Execution, work: Path, cluster: Cluster | None = None) -> None:
         silence_nipype()
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self.work, self.n_procs = work, settings.nprocs or cores
+        self.work, self.n_procs = work, settings.nprocs or (1 if settings.plugin in _QUEUES else cores)
         limits = {"n_procs": self.n_procs} | ({"memory_gb": settings.mem_mb / 1024} if settings.mem_mb else {})
-        self._plugin = Linear() if settings.plugin == "Linear" else MultiProc(limits)
+        self._plugin: Plugin
+        if settings.plugin in _QUEUES:
+            self._plugin = _QUEUES[settings.plugin](cluster or Cluster(), work, settings.mem_mb)
+        else:
+            self._plugin = Linear() if settings.plugin == "Linear" else MultiProc(limits)
         self.counts: Counter[str] = Counter()
 
     def close(self) -> None:
@@ -77,6 +86,8 @@ class Executor:
         text = traceback.replace("\n\t", "\n").strip()
         if known := _USER_ERROR.search(text[max(0, text.rfind("connflow.errors.")) :]):
             return known[1].strip()
+        if full := _NO_SPACE.search(text):
+            return f"{full[1]}; make room in the work and output folders, and run the same command again."
         path = self.work / "crashes" / f"{hashlib.sha256(text.encode()).hexdigest()[:12]}.txt"
         try:
             write_bytes(path, text.encode())

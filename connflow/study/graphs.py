@@ -1,24 +1,26 @@
 """The Nipype graphs of one stage: a workflow for each participant, or one for the group."""
 
 import hashlib
-import os
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from connflow.interfaces.publishing import SLOTS, Destination, Publish, PublishEach
+from connflow.interfaces.publishing import CHECKSUM_SLOTS, SLOTS, Destination, Publish, PublishEach, Sources
+from connflow.io.arrays import load_array
 from connflow.io.bids import table_row
+from connflow.io.provenance import OUTPUT
 from connflow.io.records import Record
 from connflow.study.ledger import Ledger
-from connflow.study.memory import cohort_gb, table_gb
 from connflow.study.plan import Plan
 from connflow.study.preflight import RunPlan
+from connflow.study.resources import cohort_cost, table_cost
+from connflow.study.sources import covariate_files, published, run_files, supplied
 from connflow.study.steps import REGIONS, TIMESERIES, StudyStep
 from connflow.study.tasks import Task, Variant
 from connflow.workflows.catalog import LEVELS, Need, Output
 from connflow.workflows.compcor import describe_compcor
 from connflow.workflows.denoising import init_denoising_wf
-from connflow.workflows.engine import Step, Workflow
+from connflow.workflows.engine import Step, Workflow, item
 from connflow.workflows.extraction import describe_extraction, init_extraction_wf
 from connflow.workflows.features import init_features_wf
 
@@ -27,8 +29,8 @@ def node_name(text: str) -> str:
     return text.replace("+", "--")
 
 
-def _item(items: list[str], position: int) -> str:
-    return items[position]
+def _by_uri(checksum: str, uri: str) -> dict[str, str]:
+    return {uri: checksum}
 
 
 class StageGraphs:
@@ -39,6 +41,8 @@ class StageGraphs:
         self.sinks: dict[Task, Any] = {}
         self._built: dict[Task, Any] = {}
         self._shared: dict[str, Any] = {}
+        self._tellers: dict[Task, list[tuple[Any, Any]]] = defaultdict(list)
+        """For each task, the nodes and outputs that tell its sink the checksums of sources."""
         self._shares: dict[Task, tuple[list[Task], list[Destination]]] = defaultdict(lambda: ([], []))
         self._links: dict[str, list[tuple[Any, Any, list[Any]]]] = defaultdict(list)
         self._prose = {
@@ -64,6 +68,7 @@ class StageGraphs:
             self.sinks |= dict.fromkeys(tasks, node)
             outputs = [f"outputnode.{output.field}" for output in tasks[0].step.gives]
             self._links[fit.owner].append((self._built[fit], node, list(zip(outputs, SLOTS, strict=False))))
+            self._links[fit.owner].append((self.sinks[fit], node, [("checksums", CHECKSUM_SLOTS[0])]))
         workflows = [Workflow(name=node_name(owner)) for owner in self._links]
         for workflow, links in zip(workflows, self._links.values(), strict=True):
             workflow.connect(links)
@@ -78,22 +83,30 @@ class StageGraphs:
                 [atlas for atlas in self.plan.atlases.values() if atlas],
                 compcor=run.compcor,
                 denoising=run.censoring,
+                checksum=True,
                 mem_gb=run.mem_gb,
                 name=node_name(f"{run.run.name}_extraction"),
             )
+            workflow.get_node("extract").seconds = run.seconds
             roles = ("bold", "mask", *(("wm_mask", "csf_mask", "confounds") if run.compcor else ()))
             seconds = run.run.repetition_time if run.compcor else None
             _feed(workflow, space=run.run.space, repetition_time=seconds, **{role: files.get(role) for role in roles})
         return self._shared[run.run.name]
 
     def _from_extraction(self, task: Task, field: str) -> tuple[str, Any, int]:
-        return f"outputnode.{field}", _item, list(self.plan.atlases).index(task.variant.atlas)
+        return f"outputnode.{field}", item, list(self.plan.atlases).index(task.variant.atlas)
+
+    def _run_sources(self, task: Task, run: RunPlan) -> Sources:
+        sources = run_files(self.plan, task, run)
+        for uri in (uri for uri, source in sources.items() if source is None):
+            self._tellers[task].append((self._extraction(run), ("outputnode.checksum", _by_uri, uri)))
+        return sources
 
     def _add_regions(self, task: Task, run: RunPlan) -> None:
         if not run.strategies:
             return self.ledger.settle(task, task.record("failed", next(iter(run.failures.values()))))
         outputs = [self._from_extraction(task, output.field) for output in task.step.gives]
-        sources = [run.run.files[role] for role in ("bold", "mask") if role in run.run.files]
+        sources = self._run_sources(task, run)
         return self._publish(
             task, self._extraction(run), outputs, "", self.plan.settings.extraction.settings(), sources
         )
@@ -121,14 +134,13 @@ class StageGraphs:
                 [self._prose[task.variant.atlas]],
             )
             if run.compcor and strategy.uses_compcor and strategy.compcor_source == "image":
-                masks = {mask == "temporal" for mask, _ in strategy.definition.components} or {True, False}
-                prose.append(describe_compcor(run.compcor, anatomical=False in masks, temporal=True in masks))
+                prose.append(describe_compcor(run.compcor, strategy))
                 parameters["compcor"] = run.compcor.settings()
         else:
             _feed(workflow, timeseries=files["timeseries"], regions=self.plan.settings.input.regions)
         outputs = [f"outputnode.{output.field}" for output in task.step.gives]
         return self._publish(
-            task, workflow, outputs, " ".join([*prose, workflow.visit_desc()]), parameters, list(files.values())
+            task, workflow, outputs, " ".join([*prose, workflow.visit_desc()]), parameters, self._run_sources(task, run)
         )
 
     def _add_analysis(self, task: Task) -> None:
@@ -143,12 +155,12 @@ class StageGraphs:
         workflow = self._built[task] = step.analysis.builder(step.method, name=node_name(task.name), **options)
         for node in filter(lambda node: "num_threads" in node.inputs.trait_names(), workflow._get_all_nodes()):
             node.n_procs = self.n_threads
-        sources: list[Any] = [
-            name for need, output, tasks in feeders for name in self._connect(task, need, output, tasks)
-        ]
+        sources: dict[str, str | Path | None] = {}
+        for need, output, tasks in feeders:
+            sources |= self._connect(task, need, output, tasks)
         if saved:
             _feed(workflow, **{step.analysis.saved: saved})
-            sources.append(saved)
+            sources |= supplied(self.plan, saved)
         outputs = [f"outputnode.{output.field}" for output in step.gives]
         return self._publish(task, workflow, outputs, workflow.visit_desc(), step.method.settings(), sources)
 
@@ -159,7 +171,10 @@ class StageGraphs:
         if not self._usable(own) or fit not in self._built:
             return self.ledger.settle(task, self._without_input(task, [fit if self._usable(own) else own]))
         assert step.method
-        sources = [self.ledger.records[own].files[output.field][0], fit.file(step.gives[0])]
+        record = self.ledger.records[own]
+        sources = published(self.ledger.root, record, record.files[output.field][0]) | {
+            OUTPUT + fit.file(step.gives[0]): None
+        }
         tasks, destinations = self._shares[fit]
         tasks.append(task)
         prose = self.sinks[fit].inputs.destination.record.methods
@@ -177,15 +192,18 @@ class StageGraphs:
             "excluded" if task.step.about else "failed", f"No run has a result of {sources[0].step.name}."
         )
 
-    def _connect(self, task: Task, need: Need, output: Output, sources: list[Task]) -> list[str]:
-        """Feed one input from this graph, or else from published files. Returns their published names."""
+    def _connect(self, task: Task, need: Need, output: Output, sources: list[Task]) -> Sources:
+        """Feed one input from this graph, or else from published files. Returns what was fed."""
         workflow, port = self._built[task], f"inputnode.{need.field}"
         if sources[0] in self._built:
             self._links[task.owner].append((self._built[sources[0]], workflow, [(f"outputnode.{output.field}", port)]))
-            return [sources[0].file(output)]
+            self._tellers[task].append((self.sinks[sources[0]], "checksums"))
+            return {OUTPUT + sources[0].file(output): None}
         sources = list(filter(self._usable, sources))
-        names = [self.ledger.records[source].files[output.field][0] for source in sources]
-        paths = [str(self.ledger.root / name) for name in names]
+        paths, fed = [], {}
+        for record in (self.ledger.records[source] for source in sources):
+            paths.append(str(self.ledger.root / (name := record.files[output.field][0])))
+            fed.update(published(self.ledger.root, record, name))
         finer = LEVELS.index(sources[0].step.level) < LEVELS.index(task.step.level)
         if need.as_table:
             self._links[task.owner].append((self._features(sources, paths), workflow, [("outputnode.features", port)]))
@@ -198,10 +216,15 @@ class StageGraphs:
             }
             fields = workflow.get_node("inputnode").inputs.trait_names()
             _feed(workflow, **{field: value for field, value in whose.items() if field in fields})
-            mem_gb = table_gb(paths) if need.as_table else cohort_gb(paths, self.n_threads)
+            fed.update(covariate_files(self.plan) if "covariates" in fields else {})
+            if need.as_table:
+                cost = table_cost(len(paths), Path(paths[0]).stat().st_size)
+            else:
+                n_rows, n_regions = load_array(paths[0]).values.shape[-2:]
+                cost = cohort_cost(len(paths), n_rows, n_regions, self.n_threads)
             for node in workflow._get_all_nodes():
-                node._mem_gb = mem_gb
-        return names
+                node._mem_gb, node.seconds = cost
+        return fed
 
     def _features(self, sources: list[Task], paths: list[str]) -> Any:
         """Analyses that read the same results share one table."""
@@ -209,27 +232,24 @@ class StageGraphs:
         which = hashlib.sha256(" ".join(path.rpartition("/")[2] for path in paths).encode()).hexdigest()[:8]
         name = node_name(f"{first.variant.name}_{first.step.name}_features-{which}")
         if name not in self._shared:
-            self._shared[name] = init_features_wf(mem_gb=table_gb(paths), name=name)
+            self._shared[name] = init_features_wf(
+                mem_gb=table_cost(len(paths), Path(paths[0]).stat().st_size).mem_gb, name=name
+            )
             _feed(self._shared[name], results=paths, runs=[table_row(source.entities) for source in sources])
         return self._shared[name]
 
-    def _destination(self, task: Task, prose: str, parameters: dict[str, Any], sources: list[Any]) -> Destination:
-        uris = [
-            f"bids:input:{os.path.relpath(source, self.plan.dataset.root)}"
-            if isinstance(source, Path)
-            else f"bids::{source}"
-            for source in sources
-        ]
+    def _destination(self, task: Task, prose: str, parameters: dict[str, Any], sources: Sources) -> Destination:
         targets = [(output.field, task.target(output)) for output in task.step.gives]
-        provenance = {"Parameters": parameters, "Sources": uris}
-        return Destination(targets, task.record(methods=prose), task.record_path, provenance)
+        return Destination(targets, task.record(methods=prose), task.record_path, parameters, sources)
 
     def _publish(
-        self, task: Task, workflow: Any, outputs: list[Any], prose: str, parameters: dict[str, Any], sources: list[Any]
+        self, task: Task, workflow: Any, outputs: list[Any], prose: str, parameters: dict[str, Any], sources: Sources
     ) -> None:
-        sink = Publish(root=str(self.ledger.root), destination=self._destination(task, prose, parameters, sources))
-        self.sinks[task] = Step(sink, name=node_name(f"{task.name}_sink"), run_without_submitting=True)
-        self._links[task.owner].append((workflow, self.sinks[task], list(zip(outputs, SLOTS, strict=False))))
+        interface = Publish(root=str(self.ledger.root), destination=self._destination(task, prose, parameters, sources))
+        sink = self.sinks[task] = Step(interface, name=node_name(f"{task.name}_sink"), run_without_submitting=True)
+        self._links[task.owner].append((workflow, sink, list(zip(outputs, SLOTS, strict=False))))
+        for (teller, output), slot in zip(self._tellers.pop(task, []), CHECKSUM_SLOTS, strict=False):
+            self._links[task.owner].append((teller, sink, [(output, slot)]))
 
 
 def _feed(workflow: Any, **values: Any) -> None:

@@ -14,7 +14,7 @@ from connflow.io.files import read_json
 from connflow.io.fmriprep import DEFAULT_SPACE, find_root, find_runs
 from connflow.io.manifest import read_manifest
 from connflow.labeled import RUN_COLUMNS
-from connflow.study.settings import DEFAULT_ATLAS, Input, Settings, is_path
+from connflow.study.settings import Input, Settings, is_path
 
 
 @dataclass
@@ -29,10 +29,13 @@ class Dataset:
     participants: Path | None = None
     selected: bool = False
     """Whether only some of the runs were asked for."""
+    manifest: Path | None = None
+    is_here: bool = True
+    """False if the runs are known only from their published results."""
 
 
 def find_dataset(path: Path, settings: Settings, problems: Problems) -> Dataset:
-    selection, chosen = _selection(settings.input), settings.input
+    selection, chosen = selection_for(settings.input), settings.input
     participants = Path(chosen.participants) if chosen.participants else None
     asked = chosen.space or next(iter(selection.labels.get("space", [])), None)
     if path.is_dir():
@@ -44,7 +47,7 @@ def find_dataset(path: Path, settings: Settings, problems: Problems) -> Dataset:
     if not path.exists():
         raise InputError(f"The input {path} does not exist; give fMRIPrep's output folder, or a manifest table.")
     everything, covariates = read_manifest(path, problems)
-    runs = _selected(everything, selection.among(*RUN_COLUMNS), path)
+    runs = selected(everything, selection.among(*RUN_COLUMNS), path)
     kinds = {kind for run in runs if not run.problems for kind in ("bold", "timeseries") if kind in run.files}
     if len(kinds) > 1:
         raise InputError(f"{path} mixes images and regional signals, which cannot be compared; list them apart.")
@@ -54,10 +57,10 @@ def find_dataset(path: Path, settings: Settings, problems: Problems) -> Dataset:
         if "bold" in run.files and run.space and run.space != common:
             run.problems.append(f"The series is in the space {run.space}, but the study is in {common}; see --space.")
         run.space = run.space or asked
-    return Dataset(path.parent, runs, common, "bold" in kinds, covariates, participants, bool(selection.labels))
+    return Dataset(path.parent, runs, common, "bold" in kinds, covariates, participants, bool(selection.labels), path)
 
 
-def _selection(chosen: Input) -> Selection:
+def selection_for(chosen: Input) -> Selection:
     filters: dict[str, object] = {}
     if chosen.bids_filter_file:
         content = read_json(Path(chosen.bids_filter_file))
@@ -73,7 +76,7 @@ def _selection(chosen: Input) -> Selection:
     return Selection({**selection_of(filters).labels, **given.labels})
 
 
-def _selected(runs: list[Run], selection: Selection, path: Path) -> list[Run]:
+def selected(runs: list[Run], selection: Selection, path: Path) -> list[Run]:
     subjects = {run.subject for run in runs}
     if unknown := [label for label in selection.labels.get("sub", []) if label not in (*subjects, "*")]:
         raise InputError(
@@ -85,7 +88,7 @@ def _selected(runs: list[Run], selection: Selection, path: Path) -> list[Run]:
 
 
 def atlas_entries(settings: Settings) -> list[str]:
-    return list(dict.fromkeys(settings.input.atlases or settings.atlases or [DEFAULT_ATLAS]))
+    return list(dict.fromkeys(settings.input.atlases or settings.atlases or [named_atlases.DEFAULT_ATLAS]))
 
 
 def own_atlas(entry: str, settings: Settings) -> Atlas | None:

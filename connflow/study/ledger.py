@@ -1,13 +1,16 @@
 """How each task of this command has ended. Later stages and reports see only what is in here."""
 
+import sys
 from collections import Counter, defaultdict
 from dataclasses import replace
 from pathlib import Path
 
 from connflow.errors import InputError, Problems
+from connflow.io.bids import Run
 from connflow.io.records import Record, publish, read_record
+from connflow.study.preflight import odd_regions
 from connflow.study.recipes import why_stale
-from connflow.study.steps import StudyStep
+from connflow.study.steps import TIMESERIES, StudyStep
 from connflow.study.tasks import Task, Variant, current_code
 
 
@@ -33,6 +36,11 @@ class Ledger:
         select = task.step.select if step.level == "run" else task.step.select.among("sub")
         return [source for source in self.of(step, task.variant, task.owner) if select.accepts(source.entities)]
 
+    def read_by(self, task: Task) -> list[Task]:
+        """Every task whose result `task` reads."""
+        steps = [source for _, source, _ in task.step.sources] + [task.step.fit] * bool(task.step.fit)
+        return [source for step in steps if step for source in self.sources(task, step)]
+
     def settle(self, task: Task, record: Record) -> None:
         """Note a task that gave no result, and withdraw any that it gave before."""
         self.records[task] = record
@@ -44,7 +52,12 @@ class Ledger:
         for path in set(self.root.glob(f"sub-*/log/*_step-{step.name}_status.json")) - own:
             if (record := read_record(path)) and record.status == "ok" and record.variant == variant._asdict():
                 reason = "It took no part in the latest fit across participants."
-                publish(self.root, path, replace(record, status="excluded", reason=reason, files={}, facts={}), {})
+                publish(
+                    self.root,
+                    path,
+                    replace(record, status="excluded", reason=reason, files={}, facts={}, sources={}),
+                    {},
+                )
                 owners.add(path.parents[1].name)
         return owners
 
@@ -53,16 +66,16 @@ class Ledger:
         record = read_record(self.root / task.record_path)
         self.records[task] = record or task.record("failed", f"{task.record_path} went missing; run again.")
 
-    def adopt(self, tasks: list[Task], problems: Problems) -> None:
+    def adopt(self, tasks: list[Task], runs: list[Run], problems: Problems) -> None:
         """Take the results of an earlier command: those made from the same recipe, by one version of the code."""
         found = {task: read_record(self.root / task.record_path) for task in tasks}
         codes = Counter(record.code for record in found.values() if record and record.status == "ok")
         code = current_code() if current_code() in codes or not codes else codes.most_common(1)[0][0]
         if code != current_code():
             problems.note(f"The participant-level results were made by connflow {code}.")
-        refused = {}
+        refused, unfit = {}, {run.name: " ".join(run.problems) for run in runs}
         for task, record in found.items():
-            reason = why_stale(record, task.recipe)
+            reason = (record is None and unfit.get(task.unit)) or why_stale(record, task.recipe)
             if record and not reason and record.status == "ok":
                 other = f"It was made by connflow {record.code}, and other results by {code}"
                 if fault := other if record.code != code else record.damage(self.root):
@@ -70,6 +83,7 @@ class Ledger:
             self.records[task] = task.record("failed", reason or "") if reason or not record else record
             if reason:
                 refused[task] = reason
+        self._refuse_odd_regions()
         # If a step has no result for anybody, it is the command that is wrong, not the runs.
         usable = {(task.step, task.variant) for task in tasks if task not in refused}
         faults: dict[Variant, str] = {}
@@ -78,3 +92,14 @@ class Ledger:
                 faults.setdefault(task.variant, f"{task.name} (and likewise the other runs): {reason}")
         if faults:
             raise InputError(*faults.values())
+
+    def _refuse_odd_regions(self) -> None:
+        """Jobs that each saw one participant could not tell that their supplied signals do not go together."""
+        regions = {}
+        for task, record in self.records.items():
+            if task.step is TIMESERIES and not task.variant.atlas and record.status == "ok":
+                with (self.root / record.all_files()[0]).open(encoding="utf-8") as file:
+                    regions[task.unit] = tuple(sorted(map(sys.intern, file.readline().rstrip("\n").split("\t"))))
+        odd = odd_regions(regions)
+        for task in (task for task in self.records if task.unit in odd):
+            self.records[task] = task.record("failed", f"Its table of signals {odd[task.unit]}")

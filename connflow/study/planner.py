@@ -8,8 +8,6 @@ import numpy as np
 import pandas as pd
 
 from connflow.errors import InputError, Problems, listing
-from connflow.io.named_atlases import known_name
-from connflow.io.records import read_record
 from connflow.io.regions import read_regions
 from connflow.labeled import RUN_COLUMNS
 from connflow.methods.denoiser import QUALITY_MEASURES
@@ -17,47 +15,57 @@ from connflow.methods.denoising import Denoising
 from connflow.methods.features import UsesCovariates, merge_rows
 from connflow.methods.formulas import find_columns, match_name
 from connflow.study.covariates import grouping_columns, run_covariates, with_quality
-from connflow.study.inputs import atlas_entries, find_dataset, own_atlas, resolve_atlases
+from connflow.study.inputs import find_dataset, resolve_atlases
 from connflow.study.plan import Plan
 from connflow.study.preflight import plan_runs
-from connflow.study.recipes import denoising_recipe, why_stale
+from connflow.study.published import adopt_variants, find_published
 from connflow.study.requirements import check_networks, check_reference
 from connflow.study.settings import Settings
-from connflow.study.steps import TIMESERIES, StudyStep, resolve_steps, summary_steps
-from connflow.study.tasks import Variant
+from connflow.study.steps import StudyStep, resolve_steps, summary_steps
 
 Command = Literal["participant", "group", "all"]
 _MEASURED_LATE = ("mean_coverage", "n_missing_regions", "degrees_of_freedom", "n_regressors")
 
 
 def make_plan(
-    source: Path, output: Path | None, settings: Settings, command: Command, problems: Problems, atlas_folder: Path
+    source: Path,
+    output: Path | None,
+    settings: Settings,
+    command: Command,
+    problems: Problems,
+    atlas_folder: Path,
+    turn: int | None = None,
 ) -> Plan:
     """Raises `InputError` with every mistake of the study; a problem of single runs stays in the plan.
 
-    With no `output`, this is only a check, and nothing is downloaded.
+    With no `output`, this is only a check, and nothing is downloaded. `turn` is set for one job of a submitted chain.
     """
-    steps = resolve_steps(settings.analyses, settings.execution.random_seed, problems)
+    steps, records = resolve_steps(settings.analyses, settings.execution.random_seed, problems), None
     try:
-        plan = Plan(settings, find_dataset(source.absolute(), settings, problems), steps)
+        if output and (command == "group" or (turn or 1) > 1):
+            dataset, records = find_published(source.absolute(), output, settings, problems)
+        else:
+            dataset = find_dataset(source.absolute(), settings, problems)
     except InputError as error:
         raise InputError(*problems.errors, *error.problems) from None
-    if command == "group" and output:
-        _adopt_published(plan, output, problems)
-    else:
+    plan = Plan(settings, dataset, steps)
+    if records is None:
         _plan_participants(plan, atlas_folder, output is not None, problems)
+    else:
+        adopt_variants(plan, records, problems)
     with problems.collect():
         plan.covariates = run_covariates(plan.dataset, problems)
         _check_steps(plan, command, problems)
         with problems.collect("quality: "):
             plan.groups = grouping_columns(plan.covariates, settings.quality.by, steps)
-    if command == "participant" and (joint := [step.name for step in steps if step.fit]):
+    if command == "participant" and not turn and (joint := [step.name for step in steps if step.fit]):
         problems.note(f"The group level computes what needs all runs at once: {listing(joint)}.")
     steps += summary_steps(steps, plan.groups)
     hopeless = [
         s.name for s in plan.strategies if plan.runs and all(s.name in run.failures for run in plan.runs.values())
     ]
-    if problems.errors or hopeless:
+    # One job of many sees too few runs to tell that a strategy is hopeless.
+    if problems.errors or (hopeless and not turn):
         raise InputError(*problems.errors, *_condensed(plan.failures()))
     return plan
 
@@ -93,58 +101,6 @@ def _plan_participants(plan: Plan, atlas_folder: Path, download: bool, problems:
                 regions = read_regions(Path(settings.input.regions))
     plan.runs = {run.run.name: run for run in plan_runs(dataset.runs, settings, plan.strategies, regions, problems)}
     check_networks(plan, regions, problems)
-
-
-def _adopt_published(plan: Plan, output: Path, problems: Problems) -> None:
-    """Atlases and strategies that the group command does not name are those that the participant level used."""
-    settings = plan.settings
-    paths = (
-        path
-        for subject in dict.fromkeys(run.subject for run in plan.dataset.runs)
-        for path in sorted(output.glob(f"sub-{subject}/log/*_step-{TIMESERIES.name}_status.json"))
-    )
-    records = [record for record in map(read_record, paths) if record]
-    if not records:
-        problems.error(
-            f"{output} holds no results for these participants; run the participant level first, or use 'all'."
-        )
-    if plan.dataset.has_images and (settings.input.atlases or settings.atlases):
-        for entry in atlas_entries(settings):
-            with problems.collect():
-                atlas = own_atlas(entry, settings)
-                visible = atlas if atlas and atlas.path.is_file() else None
-                plan.atlases[atlas.name if atlas else str(known_name(entry))] = visible
-    else:
-        plan.atlases = dict.fromkeys(sorted(record.variant["atlas"] for record in records))
-    used = {record.recipe["denoising.strategy"]: record.recipe["denoising.columns"] for record in records}
-    found = [settings.denoising.replace(strategy=name, columns=columns) for name, columns in used.items()]
-    plan.strategies = found if settings.strategies is None else settings.strategies
-
-    # Of what was not named, a trial on a few people, or with other settings, is not what the user means now.
-    recipes = {variant: denoising_recipe(strategy, settings) for variant, strategy in plan.variants.items()}
-    variants = ((Variant(**record.variant), record) for record in records)
-    current = Counter(
-        variant for variant, record in variants if variant in recipes and not why_stale(record, recipes[variant])
-    )
-    named = bool(settings.input.atlases or settings.atlases), settings.strategies is not None
-
-    def rivals(variant: Variant) -> list[Variant]:
-        return [
-            other
-            for other in recipes
-            if all(a == b or not fixed for a, b, fixed in zip(variant, other, named, strict=True))
-        ]
-
-    plan.chosen = {
-        variant for variant in recipes if current[variant] == max(current[other] for other in rivals(variant))
-    }
-    if ignored := sorted(
-        {Variant(**record.variant).name for record in records} & {v.name for v in recipes.keys() - plan.chosen}
-    ):
-        problems.note(
-            f"The results of {listing(ignored)} are incomplete or have other settings, and are left aside; "
-            "name them with --atlases and --denoise-strategy to use them."
-        )
 
 
 def _check_steps(plan: Plan, command: Command, problems: Problems) -> None:

@@ -18,7 +18,7 @@ with no_telemetry():
 Progress = Callable[[Any, str], None]
 
 
-class _Schedule:
+class Schedule:
     """Hands out nodes whose inputs are there and that are not cached, in the graph's own order."""
 
     def __init__(self, graph: Any, progress: Progress) -> None:
@@ -37,7 +37,7 @@ class _Schedule:
         self._refill()
         while self._ready:
             _, node = heapq.heappop(self._ready)
-            if not _is_current(node):
+            if not is_current(node):
                 return node
             self._sorter.done(node)
             self._progress(node, "cached")
@@ -45,17 +45,18 @@ class _Schedule:
         return None
 
     def finish(self, node: Any, failure: str | None) -> None:
-        self._progress(node, "computed" if failure is None else "failed")
         if failure is None:
             self._sorter.done(node)
+            self._progress(node, "computed")
             return
         self.failures[node] = failure
+        self._progress(node, "failed")
         for dependant in nx.descendants(self._graph, node) - self.failures.keys():
             self.failures[dependant] = failure
             self._progress(dependant, "skipped")
 
 
-def _is_current(node: Any) -> bool:
+def is_current(node: Any) -> bool:
     if node.overwrite or (node.overwrite is None and node.interface.always_run):
         return False
     try:
@@ -64,7 +65,9 @@ def _is_current(node: Any) -> bool:
         return False  # running the node meets the same error, and reports it
 
 
-class _Mended:
+class Plugin:
+    """What the mended plugins have in common."""
+
     def execute(self, graph: Any, progress: Progress) -> dict[Any, str]:
         """Run all that can run. Each node that failed or was skipped maps to the traceback that caused it."""
         raise NotImplementedError
@@ -82,17 +85,17 @@ class _Mended:
             raise RuntimeError("\n".join(dict.fromkeys(failures.values())))
 
 
-class Linear(_Mended, LinearPlugin):
+class Linear(Plugin, LinearPlugin):
     """Everything in this process, one node after another."""
 
     def execute(self, graph: Any, progress: Progress) -> dict[Any, str]:
-        schedule = _Schedule(graph, progress)
+        schedule = Schedule(graph, progress)
         while (node := schedule.next()) is not None:
             schedule.finish(node, run_node(node))
         return schedule.failures
 
 
-class MultiProc(_Mended, MultiProcPlugin):
+class MultiProc(Plugin, MultiProcPlugin):
     """MultiProc's limits on cores and memory, with a loop that wakes when a node ends.
 
     The stock loop retires `n_procs` nodes per poll, cached ones included, and scans the whole graph each time.
@@ -106,7 +109,7 @@ class MultiProc(_Mended, MultiProcPlugin):
         self._busy: dict[Any, tuple[Worker, Any]] = {}
 
     def execute(self, graph: Any, progress: Progress) -> dict[Any, str]:
-        schedule, node = _Schedule(graph, progress), None
+        schedule, node = Schedule(graph, progress), None
         while (node := node or schedule.next()) is not None or self._busy:
             if node is not None and self._has_room(node):
                 self._start(node)

@@ -1,6 +1,7 @@
 """Checking each run from its headers and tables, before anything is computed."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,10 +19,8 @@ from connflow.methods.compcor import TISSUE_MASKS, CompCor
 from connflow.methods.confounds import Confounds
 from connflow.methods.denoiser import quality_measures
 from connflow.methods.denoising import Denoising
+from connflow.study.resources import PROCESS_GB, image_cost
 from connflow.study.settings import Settings
-
-_PROCESS_GB = 0.25
-_BYTES_PER_VOXEL = 130
 
 
 @dataclass
@@ -38,7 +37,9 @@ class RunPlan:
     """Set if CompCor is computed from the image."""
     censoring: Denoising | None = None
     """Decides which volumes CompCor sees."""
-    mem_gb: float = _PROCESS_GB
+    mem_gb: float = PROCESS_GB
+    seconds: float = 0.0
+    """Roughly how long reading the image takes."""
     regions: tuple[str, ...] = ()
     """Of supplied signals."""
     quality: dict[str, Any] = field(default_factory=dict)
@@ -56,7 +57,9 @@ def plan_runs(
             _plan_run(plan, settings, strategies, regions, problems)
         except InputError as error:
             plan.fail(" ".join(error.problems), strategies)
-    _check_same_regions(plans, strategies)
+    odd = odd_regions({plan.run.name: plan.regions for plan in plans if plan.regions})
+    for plan in (plan for plan in plans if plan.run.name in odd):
+        plan.fail(f"{plan.run.files['timeseries']} {odd[plan.run.name]}", strategies)
     return plans
 
 
@@ -129,7 +132,7 @@ def _check_images(plan: RunPlan, settings: Settings, problems: Problems) -> int:
             f"Some image headers give a repetition time of {header:g} s where the sidecar or manifest gives "
             f"{run.repetition_time:g} s; the latter is used."
         )
-    plan.mem_gb = _PROCESS_GB + (bold.n_voxels * _BYTES_PER_VOXEL + 40 * bold.n_volumes**2) / 2**30
+    plan.mem_gb, plan.seconds = image_cost(bold.n_voxels, bold.n_volumes)
     limit = settings.execution.mem_mb
     if limit and plan.mem_gb * 1024 > limit:
         raise InputError(
@@ -138,20 +141,18 @@ def _check_images(plan: RunPlan, settings: Settings, problems: Problems) -> int:
     return bold.n_volumes
 
 
-def _check_same_regions(plans: list[RunPlan], strategies: list[Denoising]) -> None:
-    """Named regions may be absent from a run. Numbered ones may not: which one is missing would be a guess."""
-    counts = Counter(plan.regions for plan in plans if plan.regions)
-    if len(counts) < 2:
-        return
-    usual = counts.most_common(1)[0][0]
-    for plan in plans:
-        if plan.regions in ((), usual):
-            continue
-        by_position = set(plan.regions) == {str(number + 1) for number in range(len(plan.regions))}
-        if by_position or 2 * len(set(usual) & set(plan.regions)) < len(usual):
-            plan.fail(
-                f"{plan.run.files['timeseries']} has {len(plan.regions)} regions ({listing(plan.regions, 3)}), "
-                f"but most runs have {len(usual)} ({listing(usual, 3)}). Check that time runs down the rows, "
-                "or give --regions.",
-                strategies,
-            )
+def odd_regions(regions: Mapping[str, tuple[str, ...]]) -> dict[str, str]:
+    """The runs whose sorted region names do not go with the others', each with the end of a sentence.
+
+    Named regions may be absent from a run. Numbered ones may not: which one is missing would be a guess.
+    """
+    odd = {}
+    for usual, _ in Counter(regions.values()).most_common(1):
+        for name, own in ((name, own) for name, own in regions.items() if own != usual):
+            by_position = set(own) == {str(number + 1) for number in range(len(own))}
+            if by_position or 2 * len(set(usual) & set(own)) < len(usual):
+                odd[name] = (
+                    f"has {len(own)} regions ({listing(own, 3)}), but most runs have {len(usual)} "
+                    f"({listing(usual, 3)}). Check that time runs down the rows, or give --regions."
+                )
+    return odd

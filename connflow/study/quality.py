@@ -8,18 +8,25 @@ import numpy as np
 import pandas as pd
 
 from connflow.errors import counted
-from connflow.io.files import beside, write_json
-from connflow.io.records import Record
-from connflow.io.tables import write_table
+from connflow.interfaces.publishing import checksums
+from connflow.io.arrays import FORMAT_VERSION
+from connflow.io.checksums import checksum_of
+from connflow.io.files import beside, json_bytes
+from connflow.io.provenance import origin
+from connflow.io.records import Record, publish
+from connflow.io.tables import table_bytes
 from connflow.methods.denoiser import QUALITY_MEASURES
 from connflow.methods.group_summaries import level_names
 from connflow.study.covariates import quality_table, run_keys, with_quality
 from connflow.study.ledger import Ledger
 from connflow.study.plan import Plan
+from connflow.study.sources import covariate_files, published
 from connflow.study.steps import REGIONS, TIMESERIES
-from connflow.study.tasks import Task, Variant
+from connflow.study.tasks import Task, Variant, current_code
 
 _SUMMARISED = ("mean_fd", "degrees_of_freedom", "seconds_kept", "mean_coverage")
+_ABOUT_SUMMARY = "Runs by status; mean and standard deviation over the runs that are ok."
+_ABOUT_COVERAGE = "Per region: coverage over the runs that are ok, and in how many it is missing."
 _PENALTIES = {"Alpha": "alpha", "Density": "density", "DualityGap": "duality_gap"}
 
 
@@ -58,11 +65,7 @@ def reason_of(record: Record) -> str:
 
 def write_quality_tables(plan: Plan, ledger: Ledger, variant: Variant, notes: list[str]) -> Path:
     """Returns the path of the runs table."""
-    folder, covariates, outcomes = (
-        ledger.root / "group" / "qc",
-        covariates_for(plan, ledger, variant),
-        run_outcomes(ledger, variant),
-    )
+    covariates, outcomes = covariates_for(plan, ledger, variant), run_outcomes(ledger, variant)
     runs = run_keys(plan.dataset)
     runs["status"] = [outcomes[name].status for name in runs.index]
     runs["reason"] = [reason_of(outcomes[name]) for name in runs.index]
@@ -76,37 +79,58 @@ def write_quality_tables(plan: Plan, ledger: Ledger, variant: Variant, notes: li
         record.step for record in done if record.facts.get("Converged") is False and record.facts.get("Notes")
     )
     penalised = _add_penalties(runs, ledger, variant)
-    path = folder / f"{variant.name}_runs.tsv"
-    write_table(path, runs)
     prose: dict[str, Counter[str]] = {}
     for record in done:
         prose.setdefault(record.step, Counter())[record.methods] += 1
 
-    write_json(
-        beside(path, ".json"),
-        {
-            "Variant": variant._asdict(),
-            "GroupedBy": groups,
-            "Methods": [[text, count, len(texts) > 1] for texts in prose.values() for text, count in texts.items()],
-            "Notes": notes + run_notes(ledger, variant),
-            "Penalised": penalised,
-            "NotConverged": [
-                f"{step} did not converge in {counted(count, 'run')}; raise max_iter or alpha."
-                for step, count in unfinished.items()
-            ],
-        },
-    )
-    tables = {
-        "summary": (_summary(runs, groups), "Runs by status; mean and standard deviation over the runs that are ok.")
+    about = {
+        "Variant": variant._asdict(),
+        "GroupedBy": groups,
+        "Methods": [[text, count, len(texts) > 1] for texts in prose.values() for text, count in texts.items()],
+        "Notes": notes + run_notes(ledger, variant),
+        "Penalised": penalised,
+        "NotConverged": [
+            f"{step} did not converge in {counted(count, 'run')}; raise max_iter or alpha."
+            for step, count in unfinished.items()
+        ],
     }
-    tables["coverage"] = (
-        _coverage(ledger, variant),
-        "Per region: coverage over the runs that are ok, and in how many it is missing.",
+    tables: dict[str, tuple[pd.DataFrame, dict[str, Any]]] = {
+        "runs": (runs, about),
+        "summary": (_summary(runs, groups), {"Description": _ABOUT_SUMMARY}),
+        "coverage": (_coverage(ledger, variant), {"Description": _ABOUT_COVERAGE}),
+    }
+    return _publish_tables(plan, ledger, variant, tables)
+
+
+def quality_record_path(variant: Variant) -> str:
+    return f"group/log/{variant.name}_step-qc_status.json"
+
+
+def quality_recipe(plan: Plan, ledger: Ledger, variant: Variant) -> dict[str, Any]:
+    """It changes with who is in the study, with the analyses, and with how each of their steps ended."""
+    fates = sorted(
+        (task.name, record.status, record.status == "ok" and record.digest)
+        for task, record in _settled(ledger, variant)
     )
-    for suffix, (table, description) in tables.items():
-        write_table(folder / f"{variant.name}_{suffix}.tsv", table)
-        write_json(folder / f"{variant.name}_{suffix}.json", {"Description": description})
-    return path
+    return {"quality.by": plan.groups, "steps": checksum_of(repr(fates).encode())}
+
+
+def _publish_tables(
+    plan: Plan, ledger: Ledger, variant: Variant, tables: dict[str, tuple[pd.DataFrame, dict[str, Any]]]
+) -> Path:
+    sources: dict[str, str | Path] = dict(covariate_files(plan))
+    for signals in (ledger.records[task] for task in ledger.of(TIMESERIES, variant)):
+        if signals.status == "ok":
+            sources.update(published(ledger.root, signals, signals.all_files()[0]))
+    record = Record("qc", "quality", {}, variant._asdict(), code=current_code(), sources=checksums(sources, {}))
+    record.recipe, contents = quality_recipe(plan, ledger, variant), {}
+    provenance = origin({"by": plan.groups}, record.sources) | {"FormatVersion": FORMAT_VERSION}
+    for suffix, (table, about) in tables.items():
+        record.files[suffix] = [name := f"group/qc/{variant.name}_{suffix}.tsv"]
+        contents[ledger.root / name] = table_bytes(table)
+        contents[beside(ledger.root / name, ".json")] = json_bytes(about | provenance)
+    publish(ledger.root, ledger.root / quality_record_path(variant), record, contents)
+    return next(iter(contents))
 
 
 def run_notes(ledger: Ledger, variant: Variant, *, of_signals: bool = True) -> list[str]:

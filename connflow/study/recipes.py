@@ -25,8 +25,10 @@ def run_recipe(run: Run, settings: Settings) -> Recipe:
     if "confounds" in files:
         files["confounds JSON"] = beside(files["confounds"], ".json")
     recipe: Recipe = {f"file.{role}": fingerprint(path) for role, path in sorted(files.items()) if path.is_file()}
-    recipe |= {"repetition_time": run.repetition_time, "earlier_band": list(run.band), "files": sorted(run.files)}
-    if "bold" in run.files:
+    if run.repetition_time or not run.absent:
+        recipe |= {"repetition_time": run.repetition_time, "earlier_band": list(run.band)}
+    recipe["files"] = sorted([*run.files, *run.absent])
+    if "bold" in recipe["files"]:
         recipe |= {"input.space": run.space} | settings_recipe("extraction", settings.extraction)
     return recipe
 

@@ -4,22 +4,25 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
+from math import inf
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from connflow.errors import Problems
+from connflow.errors import Problems, Stopped
 from connflow.interfaces.publishing import WriteReport
 from connflow.io.records import withdraw
 from connflow.io.tables import write_table
+from connflow.study.cluster.schedulers import SCHEDULERS
+from connflow.study.command_log import CommandLog
 from connflow.study.executor import Executor
 from connflow.study.folders import check_folders, claim, describe_output, work_folder
 from connflow.study.graphs import StageGraphs, node_name
 from connflow.study.ledger import Ledger
 from connflow.study.plan import Plan
 from connflow.study.planner import Command, make_plan
-from connflow.study.quality import covariates_for, write_quality_tables
-from connflow.study.settings import load_settings
+from connflow.study.quality import covariates_for, quality_record_path, write_quality_tables
+from connflow.study.settings import Settings, load_settings
 from connflow.study.steps import FIRST_GROUP_STAGE
 from connflow.study.tasks import Task
 from connflow.workflows.engine import Step, Workflow
@@ -33,6 +36,8 @@ class Outcome:
     ledger: Ledger
     counts: Counter[str]
     """Nodes by how they ended."""
+    log: Path
+    """The folder with the command's study file, PROV record and graph."""
     reports: list[Path] = field(default_factory=list)
     """The group's comes first, if there is one."""
     report_failures: list[str] = field(default_factory=list)
@@ -49,6 +54,26 @@ def check_study(source: Path, study_file: Path | None, overrides: Mapping[str, A
         return make_plan(source, None, settings, "all", problems, Path(folder))
 
 
+def prepare(
+    source: Path,
+    output: Path,
+    command: Command,
+    settings: Settings,
+    problems: Problems,
+    turn: int | None = None,
+    scratch: Path | None = None,
+) -> tuple[Plan, Path]:
+    """The plan, and the work folder. With a `scratch` folder, nothing is written elsewhere, or downloaded."""
+    work = work_folder(output, settings.execution.work_dir)
+    # With nothing but published results at hand, the output folder is the natural input.
+    check_folders(None if command == "group" and source.resolve() == output else source, output, work, problems)
+    if settings.execution.plugin in SCHEDULERS:
+        SCHEDULERS[settings.execution.plugin](settings.cluster).check(settings.execution.nprocs or 1, work, problems)
+    return make_plan(
+        source, None if scratch else output, settings, command, problems, scratch or work / "atlases", turn
+    ), work
+
+
 def run_study(
     source: Path,
     output: Path,
@@ -56,42 +81,64 @@ def run_study(
     study_file: Path | None,
     overrides: Mapping[str, Any],
     announce: Callable[[Plan, list[str]], None],
+    turn: int | None = None,
 ) -> Outcome:
     """Raises `InputError`, with nothing computed, if the study as a whole is wrong.
 
-    `announce` gets the plan and the remarks on it before any work starts.
+    `announce` gets the plan and the remarks on it before any work starts. With `turn`, the participant level does
+    only that turn, and the group level stops after it.
     """
     problems, output = Problems(), output.resolve()
     settings = load_settings(study_file, overrides, problems)
-    work = work_folder(output, settings.execution.work_dir)
-    check_folders(source, output, work, problems)
-    plan = make_plan(source, output, settings, command, problems, work / "atlases")
+    plan, work = prepare(source, output, command, settings, problems, turn)
     ledger = Ledger(output, plan.tasks())
-    early = [task for task in ledger.tasks if task.step.stage < FIRST_GROUP_STAGE]
-    late = [task for task in ledger.tasks if task.step.stage >= FIRST_GROUP_STAGE]
-    if command == "group":
-        ledger.adopt(early, problems)
-    todo = {"participant": early, "group": late, "all": early + late}[command]
-
-    with claim(work, {task.owner for task in todo}), closing(Executor(settings.execution, work)) as executor:
+    todo, given = _divide(ledger, command, turn)
+    ledger.adopt(given, plan.dataset.runs, problems)
+    owners = {task.owner for task in todo}
+    is_last = command != "participant" and not turn
+    executor = Executor(settings.execution, work, settings.cluster)
+    with claim(work, output, owners | ({"group"} if is_last else set())), closing(executor):
         describe_output(output, plan)
+        log = CommandLog(output, source, command, turn, plan, todo)
         announce(plan, problems.notes)
-        for stage in sorted({task.step.stage for task in todo}):
-            _run_stage(plan, ledger, [task for task in todo if task.step.stage == stage], executor)
-        outcome = Outcome(plan, ledger, executor.counts)
-        tables = (
-            []
-            if command == "participant"
-            else [write_quality_tables(plan, ledger, v, problems.notes) for v in plan.variants]
-        )
-        if settings.execution.report:
-            _write_reports(outcome, {task.owner for task in todo}, tables, executor)
-        else:
-            _withdraw_old_reports(output, todo, tables)
+        try:
+            for stage in sorted({task.step.stage for task in todo}):
+                _run_stage(
+                    plan,
+                    ledger,
+                    [task for task in todo if task.step.stage == stage],
+                    executor,
+                    command != "participant",
+                )
+            outcome = Outcome(plan, ledger, executor.counts, log.folder)
+            variants = list(plan.variants) if is_last else []
+            tables = [write_quality_tables(plan, ledger, variant, problems.notes) for variant in variants]
+            log.finish(ledger, [quality_record_path(variant) for variant in variants])
+            if settings.execution.report and (is_last or (command == "participant" and (turn or 1) == 1)):
+                _write_reports(outcome, owners, tables, executor)
+            else:
+                _withdraw_old_reports(output, todo, tables)
+        except OSError as error:
+            raise Stopped(f"{error}. Check the free space and permissions, and run the same command again.") from None
     return outcome
 
 
-def _page(root: Path, owner: str) -> Path:
+def _divide(ledger: Ledger, command: Command, turn: int | None) -> tuple[list[Task], list[Task]]:
+    """The tasks to do, and those whose results are taken from an earlier command."""
+    early = [task for task in ledger.tasks if task.step.stage < FIRST_GROUP_STAGE]
+    late = [task for task in ledger.tasks if task.step.stage >= FIRST_GROUP_STAGE and task.step.turn <= (turn or inf)]
+    if command == "group":
+        return late, early
+    if command == "all":
+        return early + late, []
+    if (turn or 1) == 1:
+        return early, []
+    todo = [task for task in late if task.step.turn == turn and not task.step.by_group]
+    read = (source for task in todo for source in ledger.read_by(task) if source.step.turn != turn)
+    return todo, list(dict.fromkeys([*early, *read]))
+
+
+def report_page(root: Path, owner: str) -> Path:
     return root / ("report.html" if owner == "group" else f"{owner}.html")
 
 
@@ -99,11 +146,12 @@ def _withdraw_old_reports(root: Path, tasks: list[Task], tables: list[Path]) -> 
     """A page from before would describe results that have since changed."""
     sources = [(task.owner, root / task.record_path) for task in tasks] + [("group", path) for path in tables]
     for owner, source in sources:
-        if (page := _page(root, owner)).exists() and source.stat().st_mtime_ns > page.stat().st_mtime_ns:
+        if (page := report_page(root, owner)).exists() and source.stat().st_mtime_ns > page.stat().st_mtime_ns:
             withdraw(page)
 
 
-def _run_stage(plan: Plan, ledger: Ledger, tasks: list[Task], executor: Executor) -> None:
+def _run_stage(plan: Plan, ledger: Ledger, tasks: list[Task], executor: Executor, whole: bool) -> None:
+    """`whole` says that this command has everybody who is in the study."""
     covariates = {}
     if tasks[0].step.level == "group":
         for variant in plan.variants:
@@ -112,9 +160,10 @@ def _run_stage(plan: Plan, ledger: Ledger, tasks: list[Task], executor: Executor
     graphs = StageGraphs(plan, ledger, covariates, executor.n_procs)
     for task in tasks:
         graphs.add(task)
-    for step, variant in {(task.step, task.variant) for task in tasks if task.entities and task.step.depends_on_others}:
+    shared = {(task.step, task.variant) for task in tasks if task.entities and task.step.depends_on_others}
+    for step, variant in shared if whole else ():
         for owner in ledger.withdraw_others(step, variant):
-            withdraw(_page(ledger.root, owner))
+            withdraw(report_page(ledger.root, owner))
     failures = executor.run(graphs.finish(), _TITLES[tasks[0].step.level])
     for task, sink in graphs.sinks.items():
         if sink in failures:
@@ -128,12 +177,14 @@ def _write_reports(outcome: Outcome, owners: set[str], tables: list[Path], execu
     for task in ledger.tasks:
         if task in ledger.records and (ledger.root / task.record_path).is_file():
             shown[task.owner].append(str(ledger.root / task.record_path))
-    links = [owner for owner in shown if owner != "group" and (owner in owners or _page(ledger.root, owner).is_file())]
+    links = [
+        owner for owner in shown if owner != "group" and (owner in owners or report_page(ledger.root, owner).is_file())
+    ]
     pages = {"group": {"quality": [str(path) for path in tables], "links": links}} if tables else {}
     workflows, nodes = [], {}
     for owner in [*pages, *sorted(owners - {"group"})]:
         inputs: dict[str, Any] = pages.get(owner) or {"participant": owner}
-        page = _page(ledger.root, owner)
+        page = report_page(ledger.root, owner)
         nodes[page] = Step(
             WriteReport(root=str(ledger.root), records=shown[owner], **inputs), name="report", mem_gb=0.3
         )

@@ -16,10 +16,10 @@ from connflow.methods.denoising import Denoising
 from connflow.methods.extraction import Extraction
 from connflow.methods.strategies import STRATEGIES, strategy_label, strategy_name
 from connflow.parameters import Method, Seed
+from connflow.study.cluster.settings import Cluster
 from connflow.workflows.catalog import CATALOG
 
 M = TypeVar("M", bound=Method)
-DEFAULT_ATLAS = "Schaefer200"
 
 
 class Input(Method):
@@ -58,11 +58,12 @@ class Execution(Method):
     work_dir: str | None = None
     """Folder for the cache. By default beside the output folder, with _work added to its name."""
     nprocs: Annotated[int, Ge(1), Le(1024)] | None = None
-    """Processes to run at once. By default one for each core."""
+    """Processes to run at once; by default one for each core. On a cluster, the most cores of a job; by default 1."""
     mem_mb: Annotated[int, Ge(1)] | None = None
-    """Memory that the processes may use together, in megabytes. By default 90% of the machine's."""
-    plugin: Literal["MultiProc", "Linear"] = "MultiProc"
-    """Nipype's plugin: several processes, or everything in this one."""
+    """Megabytes that the processes may use together; by default 90% of the machine's. On a cluster, what each job
+    asks for; by default an estimate."""
+    plugin: Literal["MultiProc", "Linear", "SLURM", "SGE"] = "MultiProc"
+    """Nipype's plugin: several processes, everything in this one, or jobs on a cluster."""
     random_seed: Seed = 0
     """Seed of every analysis that does not set its own random_state."""
     report: bool = True
@@ -87,6 +88,7 @@ SECTIONS: dict[str, type[Method]] = {
     "denoising": Denoising,
     "quality": Quality,
     "execution": Execution,
+    "cluster": Cluster,
 }
 _NAMED = ("atlas", "strategy", "analysis")
 _PATHS = {
@@ -107,6 +109,7 @@ class Settings:
     """None if the user chose none."""
     quality: Quality
     execution: Execution
+    cluster: Cluster
     atlases: dict[str, AtlasFile]
     analyses: dict[str, dict[str, Any]]
 
@@ -144,6 +147,7 @@ def load_settings(path: Path | None, overrides: Mapping[str, Any], problems: Pro
         _strategies(tables["denoising"], denoising, named["strategy"], problems),
         section(Quality, "quality", tables["quality"]),
         section(Execution, "execution", tables["execution"]),
+        section(Cluster, "cluster", tables["cluster"]),
         atlases,
         named["analysis"],
     )

@@ -42,6 +42,16 @@ class StudyStep:
         return self.stage + bool(self.fit)
 
     @property
+    def turn(self) -> int:
+        """The levels take turns: 1 is the participant level and the first group stage, 2 what reads that, and so on."""
+        return self.stage // len(LEVELS) + 1
+
+    @property
+    def by_group(self) -> bool:
+        """Whether its stage needs everybody at once."""
+        return self.stage % len(LEVELS) == FIRST_GROUP_STAGE
+
+    @property
     def depends_on_others(self) -> bool:
         """Whether a result of this step changes with who else is in the study."""
         learns = self.level == "group" or self.fit is not None

@@ -48,6 +48,11 @@ def silence_nipype() -> None:
         logging.getLogger(f"nipype.{name}").setLevel(logging.CRITICAL)
 
 
+def failure_of(message: str) -> str:
+    """A node's failure that is no bug, in the form of a traceback."""
+    return "".join(traceback.format_exception_only(InputError(message)))
+
+
 def run_node(node: Any) -> str | None:
     """The traceback, if the node fails."""
     try:
@@ -101,8 +106,7 @@ class Worker:
         except (EOFError, OSError):
             self.close()
             advice = "perhaps for lack of memory; lower --nprocs and run again"
-            killed = InputError(f"Its process was killed (exit code {self._process.exitcode}), {advice}.")
-            return "".join(traceback.format_exception_only(killed))
+            return failure_of(f"Its process was killed (exit code {self._process.exitcode}), {advice}.")
 
     def close(self) -> None:
         self.connection.close()

@@ -11,5 +11,6 @@ from .group_summaries import init_group_mean_wf as init_group_mean_wf
 from .group_summaries import init_qc_fc_wf as init_qc_fc_wf
 from .integration import init_cohort_integration_wf as init_cohort_integration_wf
 from .integration import init_integration_wf as init_integration_wf
+from .pipeline import init_connflow_wf as init_connflow_wf
 from .single_case import init_single_case_wf as init_single_case_wf
 from .tangent import init_tangent_wf as init_tangent_wf

@@ -4,16 +4,19 @@ from typing import Any
 
 from connflow.interfaces.compcor import ComputeCompCor
 from connflow.methods.compcor import CompCor
+from connflow.methods.denoising import Denoising
 from connflow.workflows.engine import Step, wrap
 
 SERIES_INPUTS = ("bold", "mask", "wm_mask", "csf_mask", "confounds", "repetition_time")
 
 
-def describe_compcor(method: CompCor, *, anatomical: bool = True, temporal: bool = True) -> str:
+def describe_compcor(method: CompCor, strategy: Denoising | None = None) -> str:
+    """Of the components that `strategy` names, or else of all."""
+    named = {mask for mask, _ in strategy.definition.components} if strategy else set()
     sources = []
-    if anatomical:
+    if named != {"temporal"}:
         sources.append(f"from voxels with a white-matter or CSF probability of at least {method.tissue_threshold:g}")
-    if temporal and method.temporal:
+    if method.temporal and (not named or "temporal" in named):
         sources.append(f"from the {100 * method.high_variance_share:g}% most variable voxels")
     return (
         f"CompCor components [@behzadi2007] were computed {' and '.join(sources)}, on the kept volumes, after "

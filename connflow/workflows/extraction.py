@@ -30,6 +30,7 @@ def init_extraction_wf(
     *,
     compcor: CompCor | None = None,
     denoising: Denoising | None = None,
+    checksum: bool = False,
     mem_gb: float = 0.4,
     name: str = "extraction_wf",
 ) -> Any:
@@ -52,6 +53,8 @@ def init_extraction_wf(
         Lists with one file per atlas.
     compcor
         Components, if asked for.
+    checksum
+        The SHA-256 of the series' file, if asked for.
     """
     settings = method.settings()
     prose = [describe_extraction(method, atlas) for atlas in atlases]
@@ -62,6 +65,6 @@ def init_extraction_wf(
             censoring["fd_thresh"] = denoising.motion_limit
         settings |= compcor.settings() | censoring | {"compcor": True}
         prose.append(describe_compcor(compcor))
-    extract = Step(ExtractSignals(atlases=list(atlases), **settings), name="extract", mem_gb=mem_gb)
-    outputs = ["timeseries", "coverage", "overlay", "compcor"]
+    extract = Step(ExtractSignals(atlases=list(atlases), checksum=checksum, **settings), name="extract", mem_gb=mem_gb)
+    outputs = ["timeseries", "coverage", "overlay", "compcor", "checksum"]
     return wrap(name, extract, [*SERIES_INPUTS, "space"], outputs, " ".join(prose))

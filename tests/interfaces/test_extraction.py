@@ -1,5 +1,7 @@
 import gzip
+import hashlib
 import shutil
+from pathlib import Path
 
 import nibabel as nb
 import numpy as np
@@ -140,8 +142,8 @@ def test_scaled_big_endian_and_nifti2_files_read_as_nibabel_does(tmp_path, name,
 def test_three_atlases_and_compcor_take_one_pass(monkeypatch):
     read, stored = [], Image._stored
 
-    def counting(image):
-        for volume in stored(image):
+    def counting(image, *options):
+        for volume in stored(image, *options):
             read.append(image.path.name)
             yield volume
 
@@ -149,7 +151,8 @@ def test_three_atlases_and_compcor_take_one_pass(monkeypatch):
     atlases = [save_image("a.nii", LABELS), save_image("b.nii", SERIES[..., :2]), write("c.csv", "x,y,z\n9,9,9\n")]
     mask = save_image("mask.nii", EVERYTHING)
     interface = ExtractSignals(bold=save_image("bold.nii.gz", SERIES), mask=mask, wm_mask=mask, atlases=atlases)
-    outputs = interface.run(compcor=True, repetition_time=2).outputs
+    outputs = interface.run(compcor=True, checksum=True, repetition_time=2).outputs
+    assert outputs.checksum == "sha256:" + hashlib.sha256(Path("bold.nii.gz").read_bytes()).hexdigest()
     assert len(outputs.timeseries) == 3 and "w_comp_cor_04" in load_array(outputs.compcor).columns
     assert read.count("bold.nii.gz") == 21 + 1  # the first volume once more, for the report's picture
 

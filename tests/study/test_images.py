@@ -30,7 +30,9 @@ def study(connflow, fmriprep):
 def passes(monkeypatch):
     """The name of a series each time it is read through."""
     names, blocks = [], Image.blocks
-    monkeypatch.setattr(Image, "blocks", lambda image, voxels: names.append(image.path.name) or blocks(image, voxels))
+    monkeypatch.setattr(
+        Image, "blocks", lambda image, *rest, **more: names.append(image.path.name) or blocks(image, *rest, **more)
+    )
     return names
 
 
@@ -155,7 +157,7 @@ def test_a_repeat_touches_nothing_and_a_change_recomputes_only_what_depends_on_i
     save_table(path, tsv(path).assign(trans_x=np.arange(90) % 7))
     study(**everything)
     changed = {path.parts[1] for path, stamp in stamps("out").items() if stamp != before[path]}
-    assert changed == {"sub-02", "group"} and len(passes) == 8
+    assert changed == {"sub-02", "group", "log"} and len(passes) == 8
     one("out/sub-03/func", "*relmat.tsv").unlink()
     assert study(**everything).computed == 1 and one("out/sub-03/func", "*relmat.tsv")
 

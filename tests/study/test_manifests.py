@@ -204,7 +204,7 @@ def test_folders_that_would_lose_data_or_break_nipype_are_refused(connflow, mani
 
 def test_two_commands_cannot_work_on_the_same_participant_but_can_on_different_ones(manifest, tmp_path):
     command = [sys.executable, "-m", "connflow", manifest, "out", "participant", "--no-report", "--participant-label"]
-    with claim(tmp_path / "out_work", ["sub-01"]):
+    with claim(tmp_path / "out_work", tmp_path / "out", ["sub-01"]):
         same, other = (subprocess.run([*command, label], capture_output=True, text=True) for label in ("01", "02"))
     assert (same.returncode, other.returncode) == (2, 0) and "Another connflow is working on sub-01" in same.stderr
 

@@ -1,7 +1,6 @@
 import os
 import subprocess
 import sys
-import time
 from contextlib import closing
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from connflow.study.executor import Executor
 from connflow.study.plugins import MultiProc
 from connflow.study.settings import Execution
 from connflow.workflows.engine import Step, Workflow
+from tests.helpers import has_ended, wait_until
 from tests.study.extra_analyses import Act
 
 ROOT = Path(__file__).parents[2]
@@ -67,13 +67,6 @@ def test_a_map_node_that_cannot_expand_does_not_end_in_a_normal_return(tmp_path)
         workflow.run(plugin=MultiProc({"n_procs": 1}))
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 40
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
 def test_workers_end_with_a_killed_controller(tmp_path):
     script = f"""
 from connflow.study.plugins import MultiProc
@@ -88,5 +81,4 @@ workflow.run(plugin=MultiProc())
             wait_until(lambda: Path("pid").exists() and Path("pid").read_text())
         finally:
             controller.kill()
-    command = ["ps", "-o", "stat=", "-p", Path("pid").read_text()]
-    wait_until(lambda: subprocess.run(command, capture_output=True, text=True).stdout.strip()[:1] in ("", "Z"))
+    wait_until(lambda: has_ended(Path("pid").read_text()))

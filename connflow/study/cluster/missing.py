@@ -1,0 +1,102 @@
+"""Which tasks of a study have no current result, judged from the output folder alone."""
+
+from functools import cache
+from pathlib import Path
+
+from connflow.io.checksums import file_checksum
+from connflow.io.files import SMALL_FILE
+from connflow.io.provenance import OUTPUT
+from connflow.io.records import Record, read_record
+from connflow.study.ledger import Ledger
+from connflow.study.plan import Plan
+from connflow.study.quality import quality_recipe, quality_record_path
+from connflow.study.recipes import why_stale
+from connflow.study.run import report_page
+from connflow.study.sources import covariate_files, supplied
+from connflow.study.steps import FIRST_GROUP_STAGE, REGIONS
+from connflow.study.tasks import Task, Variant, current_code
+
+
+class Survey:
+    """A task is missing if its record is absent, failed or stale, or if one that it reads is missing."""
+
+    def __init__(self, plan: Plan, output: Path) -> None:
+        self._plan, self._ledger, self._checksum = plan, Ledger(output, plan.tasks()), cache(file_checksum)
+        self.missing: set[Task] = set()
+        for task in self._ledger.tasks:
+            record = read_record(output / task.record_path)
+            self._ledger.records[task] = record if record and not self._is_doomed(task) else task.record("failed")
+            if not self._is_done(task, record):
+                self.missing.add(task)
+        self.needs_group = bool(self.missing) or not all(map(self._has_tables, plan.variants))
+        if plan.settings.execution.report:
+            pageless = {task.owner for task in self._ledger.tasks if not report_page(output, task.owner).is_file()}
+            self.missing |= {
+                task
+                for task in self._ledger.tasks
+                if task.owner in pageless and not task.step.stage and not self._is_doomed(task)
+            }
+            self.needs_group |= bool(self.missing) or not report_page(output, "group").is_file()
+
+    def _is_doomed(self, task: Task) -> bool:
+        """Whether it is known to fail, so that another job would be in vain."""
+        if task.step.level != "run":
+            return False
+        run = self._plan.runs[task.unit]
+        return not run.strategies if task.step is REGIONS else self._plan.variants[task.variant].name in run.failures
+
+    def _is_done(self, task: Task, record: Record | None) -> bool:
+        is_early = task.step.stage < FIRST_GROUP_STAGE
+        # Later stages rest on the checksums of their sources, and may have been planned without the atlas at hand.
+        recipe = {key: value for key, value in task.recipe.items() if is_early or key.startswith("analysis.")}
+        sources = self._ledger.read_by(task)
+        if record is None and self._is_doomed(task) and self._plan.runs[task.unit].run.problems:
+            return True  # the group level sees that fault for itself
+        if (
+            record is None
+            or why_stale(record, recipe)
+            or record.code != current_code()
+            or self.missing.intersection(sources)
+        ):
+            return False
+        if record.status == "failed" or self._is_doomed(task):
+            return self._is_doomed(task)
+        if record.status == "excluded" and not record.sources:
+            left_out = [self._ledger.records[source].status == "excluded" for source in sources]
+            return any(left_out) if task.entities else all(left_out)
+        if is_early and task.step.level == "run" and self._may_have_changed(task):
+            return False
+        return not record.faults(self._ledger.root) and self._has_current_sources(task, record, sources)
+
+    def _may_have_changed(self, task: Task) -> bool:
+        """A recipe holds only samples of a large file. With gzip, they include a CRC of all of it."""
+        made = (self._ledger.root / task.record_path).stat().st_mtime_ns
+        files = (path.stat() for path in self._plan.runs[task.unit].run.files.values() if path.suffix != ".gz")
+        return any(status.st_size > SMALL_FILE and status.st_mtime_ns > made for status in files)
+
+    def _has_current_sources(self, task: Task, record: Record, sources: list[Task]) -> bool:
+        usable = [self._ledger.records[source] for source in sources if self._ledger.records[source].status == "ok"]
+        offered = {OUTPUT + name: each.checksums.get(name) for each in usable for name in each.all_files()}
+        used = {uri: checksum for uri, checksum in record.sources.items() if uri.startswith(OUTPUT)}
+        if not used.items() <= offered.items():
+            return False
+        if not all(any(OUTPUT + name in used for name in each.all_files()) for each in usable):
+            return False
+        return bool(task.entities) or self._has_current_files(record, supplied(self._plan, task.saved_model))
+
+    def _has_current_files(self, record: Record, model: dict[str, Path]) -> bool:
+        """Of a group result: the covariates, if it read them, and a saved model."""
+        used = {uri: checksum for uri, checksum in record.sources.items() if not uri.startswith(OUTPUT)}
+        files = model | (covariate_files(self._plan) if used.keys() - model.keys() else {})
+        return used == {uri: self._checksum(path) for uri, path in files.items()}
+
+    def _has_tables(self, variant: Variant) -> bool:
+        record = read_record(self._ledger.root / quality_record_path(variant))
+        return bool(
+            record
+            and record.status == "ok"
+            and not why_stale(record, quality_recipe(self._plan, self._ledger, variant))
+            and not record.faults(self._ledger.root)
+            and {uri for uri in record.sources if not uri.startswith(OUTPUT)} == covariate_files(self._plan).keys()
+            and self._has_current_files(record, {})
+        )

@@ -1,0 +1,55 @@
+"""The study as it was understood: every default written out, and every path absolute."""
+
+from typing import Any
+
+from connflow.parameters import Method
+from connflow.study.inputs import atlas_entries
+from connflow.study.plan import Plan
+from connflow.study.steps import StudyStep
+
+Table = dict[str, Any]
+
+
+def keys_of(method: Method) -> Table:
+    """TOML has no null, so a key that is not set is left out."""
+    return {key: value for key, value in method.settings().items() if value is not None}
+
+
+def resolved_study(plan: Plan) -> dict[str, Table]:
+    """The sections that decide results. Where and how the work is done is not among them."""
+    settings, dataset = plan.settings, plan.dataset
+    chosen = keys_of(settings.input)
+    if dataset.has_images and plan.runs:
+        chosen["atlases"] = atlas_entries(settings)
+    if dataset.has_images and dataset.space and all(run.space for run in dataset.runs):
+        chosen["space"] = dataset.space
+    strategies = list({strategy.name: strategy for strategy in plan.variants.values()}.values())
+    # [denoising] overrides [strategy.NAME], so it keeps only what all strategies agree on.
+    shared = {
+        key: value
+        for key, value in keys_of(settings.denoising).items()
+        if all(getattr(strategy, key) == value for strategy in strategies)
+    }
+    sections = {
+        "input": chosen,
+        "atlas": {name: keys_of(atlas) for name, atlas in settings.atlases.items()},
+        "extraction": keys_of(settings.extraction),
+        "compcor": keys_of(settings.compcor),
+        "denoising": shared | {"strategy": [strategy.name for strategy in strategies]},
+        "strategy": {
+            strategy.name: {key: value for key, value in keys_of(strategy).items() if key != "strategy"}
+            for strategy in strategies
+            if strategy.columns
+        },
+        "quality": keys_of(settings.quality),
+        "analysis": {step.name: _analysis(plan, step) for step in plan.steps if not step.about and not step.fit},
+        "execution": {"random_seed": settings.execution.random_seed},
+    }
+    return {name: table for name, table in sections.items() if table}
+
+
+def _analysis(plan: Plan, step: StudyStep) -> Table:
+    assert step.method
+    given = plan.settings.analyses.get(step.name, {"method": "connectivity"})
+    sources = {need.key: source.name for need, source, _ in step.sources}
+    return {"method": given["method"]} | sources | given | keys_of(step.method)

@@ -1,0 +1,158 @@
+"""Checking an output folder against what its records say was published, and from what."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from connflow.errors import InputError, listing
+from connflow.io.checksums import file_checksum
+from connflow.io.files import beside, read_json
+from connflow.io.fmriprep import find_root, has_series
+from connflow.io.prov_record import read_prov
+from connflow.io.provenance import INPUT, OUTPUT, locations
+from connflow.io.records import Record, read_record
+from connflow.methods.threads import in_threads
+
+_MISSING = "is missing"
+
+
+@dataclass
+class Verdict:
+    faults: dict[str, str] = field(default_factory=dict)
+    """By file, relative to the output folder."""
+    n_results: int = 0
+    n_sources: int = 0
+    n_without_checksums: int = 0
+    """Results of connflow 0.2 and before, whose sources cannot be checked."""
+    n_missing_sources: int = 0
+
+
+def verify_output(output: Path, source: Path | None, *, check_input: bool, n_threads: int) -> Verdict:
+    """`source` is where the input is now, if it has moved."""
+    output, verdict = output.resolve(), Verdict()
+    paths = sorted(path for owner in ("sub-*", "group") for path in output.glob(f"{owner}/log/*_status.json"))
+    logs = sorted(output.glob("log/*/prov.json"))
+    if not paths and not logs:
+        raise InputError(f"{output} holds no results of connflow; give the OUTPUT folder of a study.")
+    records: dict[str, Record] = {}
+    for path in paths:
+        if record := read_record(path):
+            records[str(path.relative_to(output))] = record
+        else:
+            verdict.faults[str(path.relative_to(output))] = "is a record that cannot be read"
+    homes = _check_logs(output, logs, records, verdict)
+    if source and not source.exists():
+        raise InputError(f"The input {source} does not exist; check the path.")
+    moved = source and (find_root(source) if source.is_dir() and has_series(source) else source).resolve()
+    moved = moved.parent if moved and moved.is_file() else moved
+
+    def places(path: str, uri: str) -> list[Path]:
+        # What lay outside the input folder may have moved with it, or stayed.
+        earlier = [] if moved and not uri.startswith(f"{INPUT}..") else [*homes[path], *homes[""]]
+        return locations(uri, output, [moved, *earlier] if moved else earlier)
+
+    done = [record for record in records.values() if record.status == "ok"]
+    for faults in in_threads(lambda record: record.faults(output), done, n_threads):
+        verdict.faults.update(faults)
+    verdict.n_results = sum(len(record.all_files()) for record in done)
+    verdict.n_without_checksums = sum(len(record.all_files()) for record in done if not record.checksums)
+    _check_unvouched(output, done, verdict)
+    for record in (record for record in records.values() if record.status != "ok"):
+        verdict.faults.update(dict.fromkeys(record.all_files(), "was left unfinished"))
+    _check_sources(records, places, check_input, verdict, n_threads)
+    _pass_on(done, verdict)
+    verdict.faults = dict(sorted(verdict.faults.items()))
+    return verdict
+
+
+def _check_logs(output: Path, logs: list[Path], records: dict[str, Record], verdict: Verdict) -> dict[str, list[Path]]:
+    """Only the logs know of a result that went together with its record.
+
+    Returns where the input was for each record, latest first; and under "", for the folder as a whole.
+    """
+    homes: dict[str, list[Path]] = defaultdict(list)
+    for path in [output / "dataset_description.json", *sorted(logs, key=lambda log: -log.stat().st_mtime_ns)]:
+        try:
+            results, uris = read_prov(path) if path.name == "prov.json" else ({}, _link(path))
+        except InputError:
+            verdict.faults[str(path.relative_to(output))] = "cannot be read" if path.exists() else "is missing"
+            continue
+        for record in set(results.values()) if path.name == "prov.json" else [""]:
+            homes[record] += [Path(unquote(urlsplit(uri).path)) for uri in uris]
+        for name, record in results.items():
+            if record not in records and not (output / name).exists():
+                verdict.faults[name] = f"is missing, and so is its record (listed in {path.relative_to(output)})"
+    return homes
+
+
+def _link(description: Path) -> list[str]:
+    return [uri for name, uri in read_json(description).get("DatasetLinks", {}).items() if name == "input"]
+
+
+def _check_unvouched(output: Path, done: list[Record], verdict: Verdict) -> None:
+    """Files that connflow wrote, and that no record of a finished step lists."""
+    vouched = {name for record in done for name in record.all_files()}
+    for owner in (*output.glob("sub-*/"), output / "group"):
+        for folder, _, files in os.walk(owner):
+            for path in (Path(folder, file) for file in files if not file.endswith((".json", ".outdated"))):
+                name, sidecar = str(path.relative_to(output)), beside(path, ".json")
+                if name not in vouched and sidecar.is_file() and b'"Name": "connflow"' in sidecar.read_bytes():
+                    verdict.faults[name] = "has no record that vouches for it"
+
+
+def _check_sources(
+    records: dict[str, Record],
+    places: Callable[[str, str], list[Path]],
+    check_input: bool,
+    verdict: Verdict,
+    n_threads: int,
+) -> None:
+    # Published files that are as their records say need not be read again.
+    sound = {
+        (OUTPUT + name, checksum)
+        for record in records.values()
+        for name, checksum in record.checksums.items()
+        if record.status == "ok" and name not in verdict.faults
+    }
+    uses = []
+    for path, record in records.items():
+        for uri, expected in record.sources.items() if record.status == "ok" else ():
+            if (uri, expected) not in sound and (check_input or uri.startswith(OUTPUT)):
+                options = places(path, uri) or [Path(uri)]
+                uses.append((record, uri, next(filter(Path.is_file, options), options[0])))
+    files = list({file for _, _, file in uses})
+    found = dict(zip(files, in_threads(_checksum_or_fault, files, n_threads), strict=True))
+    supplied = {file for _, uri, file in uses if not uri.startswith(OUTPUT)}
+    verdict.n_sources, verdict.n_missing_sources = len(supplied), sum(found[file] == _MISSING for file in supplied)
+    faults = defaultdict(list)
+    for record, uri, file in uses:
+        if found[file] != record.sources[uri]:
+            how = "has changed" if found[file].startswith("sha256:") else found[file]
+            for name in record.all_files():
+                faults[name].append(f"{uri.removeprefix(OUTPUT) if uri.startswith(OUTPUT) else file} {how}")
+    for name, texts in faults.items():
+        verdict.faults.setdefault(name, f"its source {listing(texts, 3)}")
+
+
+def _checksum_or_fault(path: Path) -> str:
+    try:
+        return file_checksum(path)
+    except InputError:
+        return "cannot be read" if path.exists() else _MISSING
+
+
+def _pass_on(done: list[Record], verdict: Verdict) -> None:
+    """What was made from a result that is no longer right is not right either."""
+    made_from = defaultdict(list)
+    for record in done:
+        for uri in record.sources:
+            made_from[uri].append(record.all_files())
+    suspects = list(verdict.faults)
+    for suspect in suspects:
+        for names in made_from[OUTPUT + suspect]:
+            for name in (name for name in names if name not in verdict.faults):
+                verdict.faults[name] = f"rests on {suspect}"
+                suspects.append(name)
