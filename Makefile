@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export NIPYPE_NO_ET := 1
 
-.PHONY: demo test lint docs benchmark
+.PHONY: demo test lint docs benchmark pins
 
 demo: .venv/installed
 	$(BIN)/connflow demo
@@ -23,6 +23,12 @@ docs: .venv/installed
 benchmark: .venv/installed-test
 	$(BIN)/python -m benchmarks
 	$(BIN)/python -m benchmarks.connectomes
+	$(BIN)/python -m benchmarks.scale
+
+# The container has Debian 12's Python, so this needs PYTHON to be 3.11.
+pins:
+	scratch=$$(mktemp -d) && $(PYTHON) -m venv $$scratch && $$scratch/bin/pip install --quiet . && \
+		$$scratch/bin/pip freeze --exclude connflow > container/requirements.txt && rm -r $$scratch
 
 $(BIN)/python:
 	$(PYTHON) -c "import sys; sys.exit(sys.version_info < (3, 11) and 'connflow needs Python 3.11 or newer; try make PYTHON=python3.11')"
