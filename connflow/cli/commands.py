@@ -44,7 +44,15 @@ def check(parsed: Namespace) -> int:
 
 def submit(parsed: Namespace) -> int:
     problems = Problems()
-    chain = plan_chain(parsed.input, parsed.output, parsed.config_file, overrides(parsed), problems, dry=parsed.dry_run)
+    chain = plan_chain(
+        parsed.input,
+        parsed.output,
+        parsed.config_file,
+        overrides(parsed),
+        problems,
+        dry=parsed.dry_run,
+        level=parsed.level,
+    )
     # What a dry run prints can be piped to a shell.
     with redirect_stdout(sys.stderr if parsed.dry_run else sys.stdout):
         print_plan(chain.plan, [*problems.notes, *chain.plan.doomed])
@@ -58,7 +66,7 @@ def submit(parsed: Namespace) -> int:
         size = f"{counted(job.n_tasks, 'task')} of " if job.n_tasks else ""
         print(f"Job {number}: {job.stem}, {size}{counted(job.cores, 'core')} and {job.mem_mb:,} MB")
     print(f"Scripts and logs: {chain.folder}")
-    print("When the jobs have ended, the group's log has the summary, and the same command submits what is missing.")
+    print("When the jobs have ended, their logs have the summary, and the same command submits what is missing.")
     return 0
 
 
@@ -70,6 +78,8 @@ def verify(parsed: Namespace) -> int:
         print(f"Note: {counted(verdict.n_without_checksums, 'result')} of an older connflow name no source checksums.")
     if verdict.n_missing_sources:
         print("If the input has moved, give its place with --input; --results-only does without it.")
+    if verdict.faults:
+        print("Run the study again to mend these. Results that are no longer part of it stay until you delete them.")
     checked = f"{counted(verdict.n_results, 'result')} and {counted(verdict.n_sources, 'input file')} checked"
     print(f"{checked}: {counted(len(verdict.faults), 'fault') if verdict.faults else 'all are as recorded'}.")
     return int(bool(verdict.faults))

@@ -127,6 +127,7 @@ def _command_parser(command: str) -> _Parser:
         _add_folders(parser, output=command == "submit")
         if command == "submit":
             parser.add_argument("--dry-run", action="store_true", help="print the scripts, and submit nothing")
+            parser.add_argument("--level", choices=["participant", "all"], help="default: all")
         _add_study_options(parser)
     elif command == "verify":
         parser.add_argument("output", type=Path, metavar="OUTPUT", help="the folder of results")

@@ -103,7 +103,7 @@ class _Sink(Interface):
         for destination, files in shares:
             record = destination.publish(root, files, told)
             self._results["files"] += [str(root / name) for name in (*record.checksums, destination.record_path)]
-            self._results["checksums"] |= {OUTPUT + name: record.checksums[name] for name in record.all_files()}
+            self._results["checksums"] |= {OUTPUT + name: checksum for name, checksum in record.checksums.items()}
         return {}
 
 

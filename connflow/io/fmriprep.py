@@ -29,8 +29,13 @@ def has_series(folder: Path) -> bool:
     return any(next(folder.glob(pattern), None) for pattern in patterns)
 
 
-def find_runs(root: Path, selection: Selection, spaces: Sequence[str], problems: Problems) -> tuple[list[Run], str]:
-    """The runs, in the first of `spaces` that the data has, and that space."""
+def find_runs(
+    root: Path, selection: Selection, spaces: Sequence[str], problems: Problems, *, one_of_many: bool = False
+) -> tuple[list[Run], str]:
+    """The runs, in the first of `spaces` that the data has, and that space.
+
+    For `one_of_many` jobs, having no series at all is a fault of these runs, not of the input.
+    """
     folders = _participant_folders(root, selection)
     listed = {folder: _list(folder, "func") for folder in folders}
     by_run: dict[str, list[Path]] = defaultdict(list)
@@ -43,7 +48,7 @@ def find_runs(root: Path, selection: Selection, spaces: Sequence[str], problems:
                     by_run[join_entities(entities)].append(path)
     series = [path for paths in by_run.values() for path in paths if _is_series(path)]
     found = sorted({space for path in series if (space := entities_of(path).get("space"))})
-    space = next((space for space in spaces if space in found), None)
+    space = next((space for space in spaces if space in found), spaces[0] if one_of_many and by_run else None)
     if space is None:
         raise InputError(_why_no_series(root, [p for files in listed.values() for p in files], found, spaces))
 

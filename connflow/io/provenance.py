@@ -22,12 +22,17 @@ def software_versions() -> dict[str, str]:
     return {"connflow": __version__, "python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
 
 
+def main_sources(uris: Iterable[str]) -> list[str]:
+    """Without the sidecars of connflow's own results."""
+    return [uri for uri in uris if not (uri.startswith(OUTPUT) and uri.endswith(".json"))]
+
+
 def origin(parameters: Mapping[str, Any], sources: Mapping[str, str]) -> dict[str, Any]:
     """The keys that every published sidecar has. `sources` maps URIs to checksums."""
     return {
         "Parameters": dict(parameters),
         "RandomSeed": parameters.get("random_state"),
-        "Sources": list(sources),
+        "Sources": main_sources(sources),
         "SourceChecksums": dict(sources),
         "GeneratedBy": [{"Name": "connflow", "Version": __version__}],
         "SoftwareVersions": software_versions(),
@@ -36,7 +41,7 @@ def origin(parameters: Mapping[str, Any], sources: Mapping[str, str]) -> dict[st
 
 def input_uri(path: Path, root: Path) -> str:
     """The name of a file that the user supplied, relative to the input folder."""
-    for prefix, folder in ((INPUT, root), (TEMPLATEFLOW, templateflow_home())):
+    for prefix, folder in ((TEMPLATEFLOW, templateflow_home()), (INPUT, root)):
         if path.is_relative_to(folder) and ".." not in (inside := path.relative_to(folder)).parts:
             return f"{prefix}{inside}"
     # Behind a link, .. does not lead where the names suggest.

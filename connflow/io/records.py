@@ -61,7 +61,7 @@ class Record:
         return [name for names in self.files.values() for name in names]
 
     def with_sidecars(self) -> list[str]:
-        return [str(path) for name in self.all_files() for path in (name, beside(Path(name), ".json"))]
+        return [file for name in self.all_files() for file in with_sidecar(name)]
 
     def faults(self, root: Path) -> dict[str, str]:
         """For each file that is not as it was published, how it differs."""
@@ -77,6 +77,11 @@ class Record:
     def damage(self, root: Path) -> str | None:
         """The first fault in words, or None."""
         return next((f"{Path(name).name} {fault}" for name, fault in self.faults(root).items()), None)
+
+
+def with_sidecar(name: str) -> tuple[str, str]:
+    """Both are sources of what reads the result: networks and quality measures are in the sidecar alone."""
+    return name, str(beside(Path(name), ".json"))
 
 
 def digest_of(contents: Iterable[bytes]) -> str:
@@ -97,7 +102,7 @@ def read_record(path: Path) -> Record | None:
     except InputError:
         return None
     check_format(path, content)
-    if any(_key(spec.name) not in content for spec in fields(Record)):
+    if any(_key(spec.name) not in content for spec in fields(Record)) or None in content.values():
         return None
     record = Record(**{spec.name: content[_key(spec.name)] for spec in fields(Record)})
     inside = all(not Path(name).is_absolute() and ".." not in Path(name).parts for name in record.all_files())

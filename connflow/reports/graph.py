@@ -46,7 +46,7 @@ def graph_svg(boxes: Sequence[Box]) -> bytes:
         tasks = f"x {box.count_of_tasks:,}" if box.count_of_tasks else "not run here"
         for row, text in enumerate((box.title, box.detail, f"{box.level} level, {tasks}")):
             line = _add(svg, "text", x=x + 8, y=y + 19 + 17 * row, style="" if row else "font-weight: bold")
-            limit = 30 if row else 26
+            limit = 30 if row else 22
             line.text = text if len(text) <= limit else f"{text[: limit - 12]}…{text[-11:]}"
             _add(line, "title").text = text
     return tostring(svg, encoding="utf-8")

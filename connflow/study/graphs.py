@@ -8,13 +8,12 @@ from typing import Any
 from connflow.interfaces.publishing import CHECKSUM_SLOTS, SLOTS, Destination, Publish, PublishEach, Sources
 from connflow.io.arrays import load_array
 from connflow.io.bids import table_row
-from connflow.io.provenance import OUTPUT
 from connflow.io.records import Record
 from connflow.study.ledger import Ledger
 from connflow.study.plan import Plan
 from connflow.study.preflight import RunPlan
 from connflow.study.resources import cohort_cost, table_cost
-from connflow.study.sources import covariate_files, published, run_files, supplied
+from connflow.study.sources import covariate_files, forthcoming, published, run_files, supplied
 from connflow.study.steps import REGIONS, TIMESERIES, StudyStep
 from connflow.study.tasks import Task, Variant
 from connflow.workflows.catalog import LEVELS, Need, Output
@@ -172,9 +171,9 @@ class StageGraphs:
             return self.ledger.settle(task, self._without_input(task, [fit if self._usable(own) else own]))
         assert step.method
         record = self.ledger.records[own]
-        sources = published(self.ledger.root, record, record.files[output.field][0]) | {
-            OUTPUT + fit.file(step.gives[0]): None
-        }
+        sources = published(self.ledger.root, record, record.files[output.field][0]) | forthcoming(
+            fit.file(step.gives[0])
+        )
         tasks, destinations = self._shares[fit]
         tasks.append(task)
         prose = self.sinks[fit].inputs.destination.record.methods
@@ -198,7 +197,7 @@ class StageGraphs:
         if sources[0] in self._built:
             self._links[task.owner].append((self._built[sources[0]], workflow, [(f"outputnode.{output.field}", port)]))
             self._tellers[task].append((self.sinks[sources[0]], "checksums"))
-            return {OUTPUT + sources[0].file(output): None}
+            return forthcoming(sources[0].file(output))
         sources = list(filter(self._usable, sources))
         paths, fed = [], {}
         for record in (self.ledger.records[source] for source in sources):

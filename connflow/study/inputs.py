@@ -34,21 +34,24 @@ class Dataset:
     """False if the runs are known only from their published results."""
 
 
-def find_dataset(path: Path, settings: Settings, problems: Problems) -> Dataset:
+def find_dataset(path: Path, settings: Settings, problems: Problems, *, one_of_many: bool = False) -> Dataset:
     selection, chosen = selection_for(settings.input), settings.input
     participants = Path(chosen.participants) if chosen.participants else None
     asked = chosen.space or next(iter(selection.labels.get("space", [])), None)
     if path.is_dir():
         root = find_root(path)
         declared = [space for space in _declared_spaces(settings) if space]
-        runs, space = find_runs(root, selection, [asked] if asked else [*declared, *named_atlases.SPACES], problems)
+        runs, space = find_runs(
+            root, selection, [asked] if asked else [*declared, *named_atlases.SPACES], problems, one_of_many=one_of_many
+        )
         beside = next(filter(Path.is_file, (folder / "participants.tsv" for folder in (path, root))), None)
         return Dataset(root, runs, space, True, None, participants or beside, bool(selection.labels))
     if not path.exists():
         raise InputError(f"The input {path} does not exist; give fMRIPrep's output folder, or a manifest table.")
     everything, covariates = read_manifest(path, problems)
     runs = selected(everything, selection.among(*RUN_COLUMNS), path)
-    kinds = {kind for run in runs if not run.problems for kind in ("bold", "timeseries") if kind in run.files}
+    sound = [run for run in runs if not run.problems] or [run for run in everything if not run.problems][:1]
+    kinds = {kind for run in sound for kind in ("bold", "timeseries") if kind in run.files}
     if len(kinds) > 1:
         raise InputError(f"{path} mixes images and regional signals, which cannot be compared; list them apart.")
     spaces = Counter(run.space for run in runs if run.space)

@@ -73,9 +73,9 @@ class Ledger:
         code = current_code() if current_code() in codes or not codes else codes.most_common(1)[0][0]
         if code != current_code():
             problems.note(f"The participant-level results were made by connflow {code}.")
-        refused, unfit = {}, {run.name: " ".join(run.problems) for run in runs}
+        refused, unfit = {}, {run.name: " ".join(run.problems) for run in runs if not run.absent}
         for task, record in found.items():
-            reason = (record is None and unfit.get(task.unit)) or why_stale(record, task.recipe)
+            reason = unfit.get(task.unit) or why_stale(record, task.recipe)
             if record and not reason and record.status == "ok":
                 other = f"It was made by connflow {record.code}, and other results by {code}"
                 if fault := other if record.code != code else record.damage(self.root):

@@ -45,7 +45,7 @@ def make_plan(
         if output and (command == "group" or (turn or 1) > 1):
             dataset, records = find_published(source.absolute(), output, settings, problems)
         else:
-            dataset = find_dataset(source.absolute(), settings, problems)
+            dataset = find_dataset(source.absolute(), settings, problems, one_of_many=bool(turn))
     except InputError as error:
         raise InputError(*problems.errors, *error.problems) from None
     plan = Plan(settings, dataset, steps)

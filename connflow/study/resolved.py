@@ -1,13 +1,19 @@
 """The study as it was understood: every default written out, and every path absolute."""
 
+from pathlib import Path
 from typing import Any
 
+import tomli_w
+
+from connflow.io.files import read_text
+from connflow.io.named_atlases import known_name
 from connflow.parameters import Method
 from connflow.study.inputs import atlas_entries
 from connflow.study.plan import Plan
 from connflow.study.steps import StudyStep
 
 Table = dict[str, Any]
+STUDY_FILE = "study.toml"
 
 
 def keys_of(method: Method) -> Table:
@@ -15,12 +21,23 @@ def keys_of(method: Method) -> Table:
     return {key: value for key, value in method.settings().items() if value is not None}
 
 
-def resolved_study(plan: Plan) -> dict[str, Table]:
+def study_files(plan: Plan) -> dict[str, str]:
+    """The text of the study file, and of a copy of the filter file that it names, by their names in one folder."""
+    study, files = _resolved_study(plan), {}
+    if original := plan.settings.input.bids_filter_file:
+        study["input"]["bids_filter_file"] = "filter.json"
+        files["filter.json"] = read_text(Path(original)).rstrip() + "\n"
+    return {STUDY_FILE: tomli_w.dumps(study)} | files
+
+
+def _resolved_study(plan: Plan) -> dict[str, Table]:
     """The sections that decide results. Where and how the work is done is not among them."""
     settings, dataset = plan.settings, plan.dataset
     chosen = keys_of(settings.input)
     if dataset.has_images and plan.runs:
         chosen["atlases"] = atlas_entries(settings)
+    elif not (settings.input.atlases or settings.atlases) and all(known_name(v.atlas) for v in plan.variants):
+        chosen["atlases"] = list(dict.fromkeys(variant.atlas for variant in plan.variants))
     if dataset.has_images and dataset.space and all(run.space for run in dataset.runs):
         chosen["space"] = dataset.space
     strategies = list({strategy.name: strategy for strategy in plan.variants.values()}.values())

@@ -113,11 +113,12 @@ def run_study(
             outcome = Outcome(plan, ledger, executor.counts, log.folder)
             variants = list(plan.variants) if is_last else []
             tables = [write_quality_tables(plan, ledger, variant, problems.notes) for variant in variants]
-            log.finish(ledger, [quality_record_path(variant) for variant in variants])
+            qc_records = [quality_record_path(variant) for variant in variants]
+            for owner in old_reports(output, todo, qc_records):
+                withdraw(report_page(output, owner))
+            log.finish(ledger, qc_records)
             if settings.execution.report and (is_last or (command == "participant" and (turn or 1) == 1)):
                 _write_reports(outcome, owners, tables, executor)
-            else:
-                _withdraw_old_reports(output, todo, tables)
         except OSError as error:
             raise Stopped(f"{error}. Check the free space and permissions, and run the same command again.") from None
     return outcome
@@ -142,12 +143,17 @@ def report_page(root: Path, owner: str) -> Path:
     return root / ("report.html" if owner == "group" else f"{owner}.html")
 
 
-def _withdraw_old_reports(root: Path, tasks: list[Task], tables: list[Path]) -> None:
-    """A page from before would describe results that have since changed."""
-    sources = [(task.owner, root / task.record_path) for task in tasks] + [("group", path) for path in tables]
-    for owner, source in sources:
-        if (page := report_page(root, owner)).exists() and source.stat().st_mtime_ns > page.stat().st_mtime_ns:
-            withdraw(page)
+def old_reports(root: Path, tasks: list[Task], qc_records: list[str]) -> set[str]:
+    """Whose pages describe results that have since changed."""
+    sources = [(task.owner, root / task.record_path) for task in tasks] + [
+        ("group", root / path) for path in qc_records
+    ]
+    pairs = ((owner, source, report_page(root, owner)) for owner, source in sources)
+    return {
+        owner
+        for owner, source, page in pairs
+        if page.exists() and source.exists() and source.stat().st_mtime_ns > page.stat().st_mtime_ns
+    }
 
 
 def _run_stage(plan: Plan, ledger: Ledger, tasks: list[Task], executor: Executor, whole: bool) -> None:

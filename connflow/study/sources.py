@@ -5,7 +5,7 @@ from pathlib import Path
 from connflow.interfaces.publishing import Sources
 from connflow.io.files import beside
 from connflow.io.provenance import OUTPUT, input_uri
-from connflow.io.records import Record
+from connflow.io.records import Record, with_sidecar
 from connflow.study.plan import Plan
 from connflow.study.preflight import RunPlan
 from connflow.study.steps import REGIONS
@@ -35,5 +35,10 @@ def run_files(plan: Plan, task: Task, run: RunPlan) -> Sources:
 
 
 def published(root: Path, record: Record, name: str) -> dict[str, str | Path]:
-    """One file of an earlier stage. Records of connflow 0.2 and before hold no checksums."""
-    return {OUTPUT + name: record.checksums.get(name) or root / name}
+    """One result of an earlier stage. Records of connflow 0.2 and before hold no checksums."""
+    return {OUTPUT + file: record.checksums.get(file) or root / file for file in with_sidecar(name)}
+
+
+def forthcoming(name: str) -> dict[str, None]:
+    """One result of the same stage, whose sink will tell its checksums."""
+    return dict.fromkeys(OUTPUT + file for file in with_sidecar(name))

@@ -4,17 +4,21 @@ import os
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
-from connflow.errors import InputError, listing
+from connflow.errors import InputError, Problems, listing
+from connflow.io.bids import Run, join_entities
 from connflow.io.checksums import file_checksum
 from connflow.io.files import beside, read_json
 from connflow.io.fmriprep import find_root, has_series
-from connflow.io.prov_record import read_prov
-from connflow.io.provenance import INPUT, OUTPUT, locations
+from connflow.io.manifest import read_manifest
+from connflow.io.prov_record import Logged, path_of, read_prov
+from connflow.io.provenance import INPUT, OUTPUT, input_uri, locations
 from connflow.io.records import Record, read_record
 from connflow.methods.threads import in_threads
+from connflow.study.recipes import why_stale
+from connflow.study.steps import TIMESERIES
 
 _MISSING = "is missing"
 
@@ -43,7 +47,7 @@ def verify_output(output: Path, source: Path | None, *, check_input: bool, n_thr
             records[str(path.relative_to(output))] = record
         else:
             verdict.faults[str(path.relative_to(output))] = "is a record that cannot be read"
-    homes = _check_logs(output, logs, records, verdict)
+    made_by, latest = _check_logs(output, logs, records, verdict), _linked_input(output, verdict)
     if source and not source.exists():
         raise InputError(f"The input {source} does not exist; check the path.")
     moved = source and (find_root(source) if source.is_dir() and has_series(source) else source).resolve()
@@ -51,7 +55,7 @@ def verify_output(output: Path, source: Path | None, *, check_input: bool, n_thr
 
     def places(path: str, uri: str) -> list[Path]:
         # What lay outside the input folder may have moved with it, or stayed.
-        earlier = [] if moved and not uri.startswith(f"{INPUT}..") else [*homes[path], *homes[""]]
+        earlier = [] if moved and not uri.startswith(f"{INPUT}..") else [*(log.input for log in made_by[path]), *latest]
         return locations(uri, output, [moved, *earlier] if moved else earlier)
 
     done = [record for record in records.values() if record.status == "ok"]
@@ -63,33 +67,70 @@ def verify_output(output: Path, source: Path | None, *, check_input: bool, n_thr
     for record in (record for record in records.values() if record.status != "ok"):
         verdict.faults.update(dict.fromkeys(record.all_files(), "was left unfinished"))
     _check_sources(records, places, check_input, verdict, n_threads)
+    if check_input:
+        _check_manifests(records, made_by, moved, verdict)
     _pass_on(done, verdict)
     verdict.faults = dict(sorted(verdict.faults.items()))
     return verdict
 
 
-def _check_logs(output: Path, logs: list[Path], records: dict[str, Record], verdict: Verdict) -> dict[str, list[Path]]:
-    """Only the logs know of a result that went together with its record.
-
-    Returns where the input was for each record, latest first; and under "", for the folder as a whole.
-    """
-    homes: dict[str, list[Path]] = defaultdict(list)
-    for path in [output / "dataset_description.json", *sorted(logs, key=lambda log: -log.stat().st_mtime_ns)]:
+def _check_logs(
+    output: Path, logs: list[Path], records: dict[str, Record], verdict: Verdict
+) -> dict[str, list[Logged]]:
+    """Only the logs know of a result that went together with its record. Returns each record's logs, latest first."""
+    made_by: dict[str, list[Logged]] = defaultdict(list)
+    for path in sorted(logs, key=lambda log: -log.stat().st_mtime_ns):
+        folder = path.parent.relative_to(output)
         try:
-            results, uris = read_prov(path) if path.name == "prov.json" else ({}, _link(path))
+            log = read_prov(path)
         except InputError:
-            verdict.faults[str(path.relative_to(output))] = "cannot be read" if path.exists() else "is missing"
+            verdict.faults[f"{folder}/{path.name}"] = "cannot be read"
             continue
-        for record in set(results.values()) if path.name == "prov.json" else [""]:
-            homes[record] += [Path(unquote(urlsplit(uri).path)) for uri in uris]
-        for name, record in results.items():
+        if (found := _checksum_or_fault(path.with_name("study.toml"))) != log.study_checksum:
+            verdict.faults[f"{folder}/study.toml"] = "was altered" if found.startswith("sha256:") else found
+        for record in set(log.results.values()):
+            made_by[record].append(log)
+        for name, record in log.results.items():
             if record not in records and not (output / name).exists():
-                verdict.faults[name] = f"is missing, and so is its record (listed in {path.relative_to(output)})"
-    return homes
+                verdict.faults[name] = f"is missing, and so is its record (listed in {folder})"
+    return made_by
 
 
-def _link(description: Path) -> list[str]:
-    return [uri for name, uri in read_json(description).get("DatasetLinks", {}).items() if name == "input"]
+def _linked_input(output: Path, verdict: Verdict) -> list[Path]:
+    """Where the input was for the latest command, which may have been stopped before it wrote its log."""
+    path = output / "dataset_description.json"
+    try:
+        return [path_of(uri) for name, uri in read_json(path).get("DatasetLinks", {}).items() if name == "input"]
+    except InputError:
+        verdict.faults[path.name] = "cannot be read" if path.exists() else _MISSING
+        return []
+
+
+def _check_manifests(
+    records: dict[str, Record], made_by: dict[str, list[Logged]], moved: Path | None, verdict: Verdict
+) -> None:
+    """The source of a run's signals is its own row of the manifest, not the whole file."""
+
+    @cache
+    def rows(manifest: Path) -> dict[str, Run]:
+        try:
+            return {run.name: run for run in read_manifest(manifest, Problems())[0]}
+        except InputError:
+            return {}
+
+    for path, record in records.items():
+        if record.step != TIMESERIES.name or not made_by[path] or not (log := made_by[path][0]).manifest:
+            continue
+        manifest = (moved or log.input) / str(log.manifest)
+        if (run := rows(manifest).get(join_entities(record.entities))) is None:
+            continue
+        row = {"repetition_time": run.repetition_time, "earlier_band": list(run.band), "files": sorted(run.files)}
+        uris = (input_uri(file, manifest.parent) for file in run.files.values())
+        # The names of files outside the input folder change when it moves.
+        others = [uri for uri in uris if uri not in record.sources and not (moved and uri.startswith(f"{INPUT}.."))]
+        if others or why_stale(record, row):
+            for name in record.all_files():
+                verdict.faults.setdefault(name, f"its row of {manifest} has changed")
 
 
 def _check_unvouched(output: Path, done: list[Record], verdict: Verdict) -> None:

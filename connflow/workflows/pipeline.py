@@ -56,6 +56,9 @@ def init_connflow_wf(
         Lists with a file for each atlas: denoised signals, the covered share of each region, and the results.
     """
     extraction, denoising, compcor = extraction or Extraction(), denoising or Denoising(), compcor or CompCor()
+    for given, kind in ((extraction, Extraction), (denoising, Denoising), (compcor, CompCor)):
+        if not isinstance(given, kind):
+            raise InputError(f"{kind.__name__.lower()}: got {given!r} but needs a connflow.methods.{kind.__name__}.")
     analyses = {"matrix": Connectivity()} if analyses is None else analyses
     entries = {key: _entry(key, method) for key, method in analyses.items()}
     found = [_atlas(atlas, space) for atlas in ([atlases] if isinstance(atlases, Atlas | Path | str) else atlases)]

@@ -8,6 +8,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
+import pandas as pd
 import pytest
 from prov.model import ProvActivity, ProvDocument, ProvEntity, ProvGeneration, ProvUsage
 
@@ -56,7 +57,7 @@ def about(folder, pattern):
 
 
 def faults(done):
-    return dict(line.split(": ", 1) for line in done.text.splitlines() if line.startswith(("sub-", "group/")))
+    return dict(line.split(": ", 1) for line in done.text.splitlines() if line.startswith(("sub-", "group/", "log/")))
 
 
 @pytest.fixture
@@ -79,7 +80,7 @@ def test_every_sidecar_names_its_sources_with_their_true_checksums(study, fmripr
     results = [path for path in Path("out").glob("*/**/*") if path.suffix in (".tsv", ".npz")]
     for path in results:
         sidecar = json.loads(path.with_suffix(".json").read_text())
-        assert sidecar["Sources"] == list(sidecar["SourceChecksums"]) != [] and sidecar["FormatVersion"] == 1
+        assert sidecar["SourceChecksums"].keys() >= set(sidecar["Sources"]) != set() and sidecar["FormatVersion"] == 1
         assert sidecar["SoftwareVersions"]["numpy"] == np.__version__ and "Parameters" in sidecar
         assert sidecar["RandomSeed"] == (7 if "patients" in str(path) else None)
         for uri, checksum in sidecar["SourceChecksums"].items():
@@ -344,3 +345,48 @@ def test_results_of_a_later_format_are_refused_not_overwritten(connflow):
     for arguments in (command, ("verify", "out")):
         assert "saved by a newer connflow" in connflow(*arguments, status=2).text
     assert record.read_text() == newer
+
+
+def test_verify_sees_what_reaches_the_group_through_sidecars_alone(connflow, study, fmriprep):
+    path = one(fmriprep, "sub-01/func/*confounds_timeseries.tsv")
+    table, matrix = pd.read_csv(path, sep="\t", dtype=str), one("out/sub-01/func", "*relmat.tsv").read_bytes()
+    table.loc[table["framewise_displacement"].astype(float) < 0.5, "framewise_displacement"] = "0.45"
+    save_table(path, table)
+    connflow(*study[:2], "participant", *study[3:])
+    assert one("out/sub-01/func", "*relmat.tsv").read_bytes() == matrix  # but mean_fd is a covariate
+    assert "group/patients/atlas-Demo_desc-acompcor_results.tsv" in faults(connflow("verify", "out", status=1))
+
+
+@pytest.mark.parametrize("change", [{"repetition_time": 1.0}, {"low_pass": 0.1}, {"timeseries": "0.npy"}])
+def test_verify_sees_a_change_in_a_runs_own_row_of_the_manifest(connflow, change):
+    manifest = signal_study("data", n_people=3)
+    connflow(manifest, "out", "participant")
+    rows = tsv(manifest).assign(age=1)
+    rows.loc[1, list(change)] = list(change.values())
+    save_table(manifest, rows)
+    found = faults(connflow("verify", "out", status=1))
+    assert {name[:6] for name in found} == {"sub-02"} and f"its row of {manifest} has changed" in found.values()
+
+
+def test_the_log_keeps_a_copy_of_the_filter_file_and_is_verified_too(connflow):
+    manifest = signal_study("data", n_people=4)
+    connflow(manifest, "out", "all", "--bids-filter-file", write("mine.json", '{"subject": ["01", "02"]}'))
+    write("mine.json", '{"subject": "03"}')
+    connflow(manifest, "again", "all", "--config-file", resolved := one("out/log", "*/study.toml"))
+    assert results_of("again") == results_of("out")
+    resolved.write_text("")
+    assert list(faults(connflow("verify", "out", status=1)).values()) == ["was altered"]
+
+
+def test_a_series_in_another_space_is_found_even_if_each_had_a_job_of_their_own(connflow, simulated):
+    series = [one(simulated, f"sub-0{number}/func/*bold.nii.gz") for number in (1, 2, 3)]
+    spaces = ["MNI152NLin2009cAsym", "MNI152NLin6Asym", "MNI152NLin2009cAsym"]
+    manifest = save_table(
+        "manifest.tsv", {"participant_id": [*"abc"], "bold": series, "repetition_time": 2, "space": spaces}
+    )
+    options = ["--atlases", "Dosenbach160", "--denoise-strategy", "none"]
+    for label in "abc":
+        connflow(manifest, "out", "participant", *options, "--participant-label", label)
+    assert (
+        "failed sub-b: The series is in the space MNI152NLin6Asym" in connflow(manifest, "out", "group", status=1).text
+    )

@@ -147,6 +147,7 @@ def test_an_excluded_run_does_not_stop_the_host(simulated):
         ({"analyses": {"coverage": methods.Connectivity()}}, "cannot name an output"),
         ({"atlases": ["Schaefer201"]}, "neither a file nor the name of an atlas"),
         ({"atlases": []}, "at least one"),
+        ({"denoising": "36P"}, "needs a connflow.methods.Denoising"),
         ({"space": "MNI152NLin6Asym"}, "is in the space MNI152NLin2009cAsym"),
     ],
 )

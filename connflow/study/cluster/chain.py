@@ -11,19 +11,17 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import tomli_w
-
 from connflow.errors import InputError, Problems, listing
 from connflow.io.files import write_bytes
 from connflow.study.cluster.missing import Survey
 from connflow.study.cluster.schedulers import SCHEDULERS, Job, Scheduler, SchedulerError
 from connflow.study.plan import Plan
-from connflow.study.resolved import resolved_study
+from connflow.study.planner import Command
+from connflow.study.resolved import STUDY_FILE, study_files
 from connflow.study.resources import PROCESS_GB, cohort_cost, controller_gb, job_megabytes, matrix_file_size, table_cost
 from connflow.study.run import prepare
 from connflow.study.settings import Settings, load_settings
 
-_STUDY = "study.toml"
 _END = "END_OF_CONNFLOW_FILE"
 
 
@@ -39,7 +37,7 @@ class Chain:
     def files(self) -> dict[str, str]:
         """The jobs read a study file of their own, so the user's may change while they wait."""
         scripts = {f"{job.stem}.sh": self.scheduler.script(job) for job in self.jobs}
-        return {_STUDY: tomli_w.dumps(resolved_study(self.plan))} | scripts
+        return study_files(self.plan) | scripts
 
     def as_shell(self) -> str:
         """A script that does what `submit` does."""
@@ -81,7 +79,14 @@ class Chain:
 
 
 def plan_chain(
-    source: Path, output: Path, study_file: Path | None, overrides: Mapping[str, Any], problems: Problems, *, dry: bool
+    source: Path,
+    output: Path,
+    study_file: Path | None,
+    overrides: Mapping[str, Any],
+    problems: Problems,
+    *,
+    dry: bool,
+    level: Command | None = None,
 ) -> Chain:
     """Jobs for what is missing; none if nothing is. If `dry`, nothing is written, and the queue is not asked."""
     source, output = source.absolute(), output.resolve()
@@ -94,7 +99,9 @@ def plan_chain(
                 f"The path {str(path)!r} holds a line break or the like, and cannot go into a script; rename it."
             )
     with TemporaryDirectory() as scratch:
-        plan, work = prepare(source, output, "all", settings, problems, scratch=Path(scratch) if dry else None)
+        plan, work = prepare(source, output, level or "all", settings, problems, scratch=Path(scratch) if dry else None)
+        if level is None:
+            _check_group_is_whole(plan, output)
         name = f"connflow-{hashlib.sha256(str(output).encode()).hexdigest()[:8]}"
         if not dry and (earlier := [n for n, job in scheduler.queue().items() if job.name.startswith(name)]):
             raise InputError(
@@ -102,8 +109,23 @@ def plan_chain(
                 f"them with `{scheduler.canceller} {' '.join(earlier)}`."
             )
         folder = work / "submitted" / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
-        jobs = _Jobs(plan, scheduler, name, [source, output], ["--config-file", folder / _STUDY, "--work-dir", work])
-        return Chain(plan, scheduler, folder, list(jobs.for_missing(Survey(plan, output))))
+        jobs = _Jobs(
+            plan, scheduler, name, [source, output], ["--config-file", folder / STUDY_FILE, "--work-dir", work]
+        )
+        return Chain(
+            plan, scheduler, folder, list(jobs.for_missing(Survey(plan, output, with_group=level != "participant")))
+        )
+
+
+def _check_group_is_whole(plan: Plan, output: Path) -> None:
+    """A batch of participants must not replace the whole study's group results by accident."""
+    chosen = {f"sub-{run.subject}" for run in plan.dataset.runs}
+    others = sorted(path.name for path in output.glob("sub-*/") if path.name not in chosen)
+    if others and plan.settings.input.participant_label:
+        raise InputError(
+            f"{output} also holds results of {listing(others)}, whom the group's job would leave out. Add "
+            "--level participant to do without that job, or --level all for group results of the chosen people alone."
+        )
 
 
 def _chosen_scheduler(settings: Settings, problems: Problems) -> str:

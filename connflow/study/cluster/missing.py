@@ -11,32 +11,36 @@ from connflow.study.ledger import Ledger
 from connflow.study.plan import Plan
 from connflow.study.quality import quality_recipe, quality_record_path
 from connflow.study.recipes import why_stale
-from connflow.study.run import report_page
-from connflow.study.sources import covariate_files, supplied
-from connflow.study.steps import FIRST_GROUP_STAGE, REGIONS
+from connflow.study.run import old_reports, report_page
+from connflow.study.sources import covariate_files, run_files, supplied
+from connflow.study.steps import FIRST_GROUP_STAGE, REGIONS, TIMESERIES
 from connflow.study.tasks import Task, Variant, current_code
 
 
 class Survey:
     """A task is missing if its record is absent, failed or stale, or if one that it reads is missing."""
 
-    def __init__(self, plan: Plan, output: Path) -> None:
-        self._plan, self._ledger, self._checksum = plan, Ledger(output, plan.tasks()), cache(file_checksum)
+    def __init__(self, plan: Plan, output: Path, *, with_group: bool) -> None:
+        tasks = [task for task in plan.tasks() if with_group or task.step.stage < FIRST_GROUP_STAGE]
+        self._plan, self._ledger, self._checksum = plan, Ledger(output, tasks), cache(file_checksum)
         self.missing: set[Task] = set()
-        for task in self._ledger.tasks:
+        for task in tasks:
             record = read_record(output / task.record_path)
             self._ledger.records[task] = record if record and not self._is_doomed(task) else task.record("failed")
             if not self._is_done(task, record):
                 self.missing.add(task)
-        self.needs_group = bool(self.missing) or not all(map(self._has_tables, plan.variants))
-        if plan.settings.execution.report:
-            pageless = {task.owner for task in self._ledger.tasks if not report_page(output, task.owner).is_file()}
-            self.missing |= {
-                task
-                for task in self._ledger.tasks
-                if task.owner in pageless and not task.step.stage and not self._is_doomed(task)
-            }
-            self.needs_group |= bool(self.missing) or not report_page(output, "group").is_file()
+        pageless = self._lacking_pages() if plan.settings.execution.report else set()
+        self.missing |= {task for task in tasks if task.owner in pageless and not task.step.stage}
+        self.needs_group = with_group and bool(
+            self.missing or pageless or not all(map(self._has_tables, plan.variants))
+        )
+
+    def _lacking_pages(self) -> set[str]:
+        root, tasks = self._ledger.root, self._ledger.tasks
+        absent = {
+            owner for owner in {"group", *(task.owner for task in tasks)} if not report_page(root, owner).is_file()
+        }
+        return absent | old_reports(root, tasks, list(map(quality_record_path, self._plan.variants)))
 
     def _is_doomed(self, task: Task) -> bool:
         """Whether it is known to fail, so that another job would be in vain."""
@@ -50,8 +54,6 @@ class Survey:
         # Later stages rest on the checksums of their sources, and may have been planned without the atlas at hand.
         recipe = {key: value for key, value in task.recipe.items() if is_early or key.startswith("analysis.")}
         sources = self._ledger.read_by(task)
-        if record is None and self._is_doomed(task) and self._plan.runs[task.unit].run.problems:
-            return True  # the group level sees that fault for itself
         if (
             record is None
             or why_stale(record, recipe)
@@ -64,19 +66,27 @@ class Survey:
         if record.status == "excluded" and not record.sources:
             left_out = [self._ledger.records[source].status == "excluded" for source in sources]
             return any(left_out) if task.entities else all(left_out)
-        if is_early and task.step.level == "run" and self._may_have_changed(task):
+        if task.step in (REGIONS, TIMESERIES) and self._input_has_changed(task, record):
             return False
         return not record.faults(self._ledger.root) and self._has_current_sources(task, record, sources)
 
-    def _may_have_changed(self, task: Task) -> bool:
-        """A recipe holds only samples of a large file. With gzip, they include a CRC of all of it."""
-        made = (self._ledger.root / task.record_path).stat().st_mtime_ns
-        files = (path.stat() for path in self._plan.runs[task.unit].run.files.values() if path.suffix != ".gz")
-        return any(status.st_size > SMALL_FILE and status.st_mtime_ns > made for status in files)
+    def _input_has_changed(self, task: Task, record: Record) -> bool:
+        """In ways that a recipe misses: it lacks some sidecars, and only samples a large file. Gzip ends in a CRC."""
+        made, run = (self._ledger.root / task.record_path).stat().st_mtime_ns, self._plan.runs[task.unit]
+        files = {uri: Path(source or run.run.files["bold"]) for uri, source in run_files(self._plan, task, run).items()}
+
+        def is_in_doubt(path: Path) -> bool:
+            status = path.stat()
+            sampled = status.st_size > SMALL_FILE and path.suffix != ".gz"
+            return path.suffix == ".json" or (sampled and status.st_mtime_ns > made)
+
+        return files.keys() != record.sources.keys() or any(
+            is_in_doubt(path) and self._checksum(path) != record.sources[uri] for uri, path in files.items()
+        )
 
     def _has_current_sources(self, task: Task, record: Record, sources: list[Task]) -> bool:
         usable = [self._ledger.records[source] for source in sources if self._ledger.records[source].status == "ok"]
-        offered = {OUTPUT + name: each.checksums.get(name) for each in usable for name in each.all_files()}
+        offered = {OUTPUT + name: checksum for each in usable for name, checksum in each.checksums.items()}
         used = {uri: checksum for uri, checksum in record.sources.items() if uri.startswith(OUTPUT)}
         if not used.items() <= offered.items():
             return False

@@ -45,6 +45,7 @@ class _Queueing(Plugin):
         self._open: set[Any] = set(graph)
         self._failures: dict[Any, str] = {}
         self._waiting: deque[Batch] = deque()
+        self._never_began: list[tuple[Batch, str]] = []
         for node in nx.topological_sort(graph):
             if self._open.isdisjoint(graph.predecessors(node)) and is_current(node):
                 self._settle(node, "cached")
@@ -64,6 +65,10 @@ class _Queueing(Plugin):
             pause = min(1.2 * pause, self._settings.poll_interval / 3)
             if is_due or has_changed:
                 self._submit()
+        for batch, reason in self._never_began:
+            if not self._has_started:
+                raise InputError(f"No job got to work; check cluster.setup and cluster.python. {reason}")
+            self._fail(batch.nodes, reason)
         return self._failures
 
     def close(self) -> None:
@@ -148,10 +153,8 @@ class _Queueing(Plugin):
         """A job died. The node that it was running is to blame, and the others get a new job."""
         if batch.started is None and self._open.issuperset(batch.nodes):
             if batch.is_second_try:
-                self._fail(
-                    batch.nodes,
-                    f"Job {number}, like the one before it, ended before connflow began.{batch.last_words()}",
-                )
+                reason = f"Job {number}, like the one before it, ended before connflow began.{batch.last_words()}"
+                self._never_began.append((batch, reason))
             else:
                 self._waiting.append(Batch(batch.nodes, is_second_try=True))
             return

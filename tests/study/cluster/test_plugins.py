@@ -99,10 +99,18 @@ def test_a_killed_job_fails_only_the_run_that_it_was_doing(connflow, queue, mani
 
 def test_a_job_that_dies_before_python_starts_is_no_stale_success(connflow, queue, manifest):
     connflow(manifest, "out", "participant")
-    np.save("data/2.npy", np.load("data/2.npy")[::-1] ** 3)
-    dying = ["--set", "cluster.setup=echo no such module; exit 0"]
-    text = connflow(manifest, "out", "participant", *queue.options, *dying, plugin=queue.name, status=1).text
-    assert "7 runs ok" in text and "ended before connflow began" in text and "ends: no such module" in text
+    before = results_of("out")
+    for number in (2, 3):
+        np.save(f"data/{number}.npy", np.load(f"data/{number}.npy") ** 3)
+    command = (manifest, "out", "participant", *queue.options, "--set", "cluster.job_seconds=0", "--set")
+    dying = "echo no such module; exit 0"
+    text = connflow(*command, f"cluster.setup={dying}", plugin=queue.name, status=2).text
+    assert "No job got to work" in text and "ends: no such module" in text and results_of("out") == before
+
+    text = connflow(
+        *command, f"cluster.setup=if grep -q sub-03 ticket; then {dying}; fi", plugin=queue.name, status=1
+    ).text
+    assert "7 runs ok" in text and "failed sub-03" in text and "ended before connflow began" in text
     assert not list(Path("out/sub-03/func").glob("*.tsv"))
 
 

@@ -14,7 +14,7 @@ from connflow.cli.main import main
 from connflow.errors import Problems
 from connflow.study.cluster.chain import plan_chain
 from tests.helpers import glm_options, one, results_of, save_image, save_table, signal_study, tsv, write
-from tests.processes import stalled_process, stalling_at
+from tests.processes import stalled_process, stalling_at, started
 
 TEST = glm_options(formula="group")
 #: A joint fit, a step on each run's share of it, and a test of that: two turns of both levels.
@@ -48,10 +48,10 @@ def submitted(done):
     return re.findall(r"^Job \d+: (\S+), (?:(\d+) tasks? of)?", done.text, re.MULTILINE)
 
 
-def to_do(manifest, **overrides):
+def to_do(manifest, study="study.toml", level="all", **overrides):
     """What another `submit` would queue: each job's name, and whom it is for."""
-    overrides |= {"execution.plugin": "SLURM", "execution.report": False}
-    chain = plan_chain(manifest, Path("out"), Path("study.toml"), overrides, Problems(), dry=True)
+    overrides = {"execution.plugin": "SLURM", "execution.report": False} | overrides
+    chain = plan_chain(manifest, Path("out"), Path(study), overrides, Problems(), dry=True, level=level)
     return {job.stem: job.lines[0].removeprefix("labels=(")[:-1].split() if job.n_tasks else None for job in chain.jobs}
 
 
@@ -215,3 +215,48 @@ def test_the_last_job_makes_up_for_a_group_job_that_was_killed(connflow, two_tur
     connflow(manifest, "out", "group", *options)
     connflow(manifest, "local", "all", *options)
     assert results_of("out") == results_of("local")
+
+
+def test_a_batch_of_participants_does_not_replace_the_groups_results_by_accident(connflow, two_turns):
+    manifest, options = two_turns
+    connflow(manifest, "out", "participant", *options, "--participant-label", "01", "02")
+    batch = ["--participant-label", "03", "04", "05", "06", "--plugin", "SLURM", "--dry-run"]
+    assert (
+        "also holds results of sub-01, sub-02" in connflow("submit", manifest, "out", *options, *batch, status=2).text
+    )
+    assert to_do(manifest, level="participant", **{"input.participant_label": ["02", "03"]}) == {"participants": ["03"]}
+
+
+def test_a_deleted_series_fails_its_run_once_as_it_does_without_a_cluster(connflow, fmriprep):
+    options = ["--config-file", study := fmriprep / "study.toml"]
+    connflow(fmriprep, "out", "all", *options)
+    one(fmriprep, "sub-06/func/*bold.nii.gz").unlink()
+    assert to_do(fmriprep, study) == {"participants": ["06"], "group": None}
+    connflow(fmriprep, "out", "participant", *options, "--turn", 1, "--participant-label", "06", status=1)
+    assert "7 runs ok" in connflow(fmriprep, "out", "group", *options, status=1).text
+    assert to_do(fmriprep, study) == {}
+    sidecar = one(fmriprep, "sub-02/func/*bold.json")
+    sidecar.write_text(sidecar.read_text() + " ")
+    assert to_do(fmriprep, study) == {"participants": ["02"], "group": None}
+
+
+def test_a_large_file_is_missing_if_it_changed_and_not_if_it_was_touched(connflow):
+    manifest, _ = signal_study("data", n_people=2, n_volumes=6000, n_regions=100), write("study.toml", "")
+    connflow(manifest, "out", "all")
+    Path("data/0.npy").touch()
+    assert to_do(manifest) == {}
+    signals = np.load("data/0.npy")
+    signals[500] = 1  # between the places that a fingerprint samples
+    np.save("data/0.npy", signals)
+    assert to_do(manifest) == {"participants": ["01"], "group": None}
+
+
+def test_a_job_killed_before_its_report_leaves_no_old_one(connflow):
+    manifest, reports = signal_study("data", n_people=6), {"execution.report": True}
+    options = ["--config-file", write("study.toml", '[analysis.test]\nmethod = "group_glm"\nformula = "group"')]
+    connflow(manifest, "out", "all", *options, report=True)
+    assert to_do(manifest, **reports) == {}
+    save_table(manifest, tsv(manifest).assign(group=[*"aaabbb"]))
+    with started(manifest, "out", "group", *options, "--plugin", "Linear", environment=stalling_at(r"report\.html$")):
+        stalled_process()
+    assert not Path("out/report.html").exists() and to_do(manifest, **reports) == {"group": None}
