@@ -121,7 +121,7 @@ class Slurm(Scheduler):
     submitter: ClassVar[list[str]] = ["sbatch", "--parsable"]
     canceller, task_variable, _marker, _unsafe = "scancel", "SLURM_ARRAY_TASK_ID", "#SBATCH", "%\\"
     _STUCK = re.compile(
-        r"Partition(Config|TimeLimit|NodeLimit)|PerJob|Max\w+PerNode|BadConstraints|Invalid|NeverSatisfied|requeued.held"
+        r"Partition(Config|TimeLimit)|PerJob|Max\w+PerNode|BadConstraints|Invalid|NeverSatisfied|requeued.held"
     )
 
     def _directives(self, job: Job) -> Iterator[str | None]:
