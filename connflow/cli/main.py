@@ -7,16 +7,14 @@ from collections.abc import Sequence
 
 from connflow.cli.parser import parse
 from connflow.errors import InputError, Stopped, counted
-from connflow.study.workers import lasting_imports, warm_up
+from connflow.study.workers import lasting_imports, set_environment, warm_up
 
 _INTERRUPTED = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns 0 if all was done, 1 if some runs or analyses failed, and 2 if nothing could be computed."""
-    os.environ["NIPYPE_NO_ET"] = "1"
-    # Work is spread over processes; idle BLAS threads in each would only cost time and memory.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    set_environment()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for names that the terminal's encoding lacks
     try:

@@ -33,9 +33,8 @@ def code_digest(spec: type) -> str:
     """
     source = getattr(inspect.getmodule(spec), "__file__", None)
     own = fingerprint(Path(source)) if source and Path(source).is_file() else ""
-    return hashlib.sha256(f"{package_digest()} {spec.__qualname__} {own} {software_versions()}".encode()).hexdigest()[
-        :32
-    ]
+    state = f"{package_digest()} {spec.__qualname__} {own} {software_versions()}"
+    return hashlib.sha256(state.encode()).hexdigest()[:32]
 
 
 def describe(value: Any, *, files: bool) -> Any:

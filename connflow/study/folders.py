@@ -14,6 +14,7 @@ from connflow.io.files import read_json, write_bytes, write_json
 from connflow.io.tables import read_table, write_table
 from connflow.methods.strategies import strategy_label
 from connflow.study.cluster.tickets import recall_jobs
+from connflow.study.graphs import node_name
 from connflow.study.locks import try_lock
 from connflow.study.plan import Plan
 
@@ -108,5 +109,5 @@ def claim(work: Path, output: Path, owners: Collection[str]) -> Iterator[None]:
                     )
                 if taken is None and role == "work":
                     raise InputError(f"The file system of {folder} has no locks to keep runs apart; use {advice}.")
-        recall_jobs(work, owners)
+        recall_jobs(work, set(map(node_name, owners)))
         yield

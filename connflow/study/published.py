@@ -31,11 +31,15 @@ def find_published(source: Path, output: Path, settings: Settings, problems: Pro
         problems.error(f"{output} {_NO_RESULTS}")
     if not dataset.manifest:
         _note_absent_files(dataset.runs, records)
-    if not dataset.selected:
-        others = sorted(path.name for path in output.glob("sub-*/") if path.name[4:] not in subjects)
-        if others:
-            problems.note(f"The results of {listing(others)} are left aside, since the input has no run of theirs.")
+    if not dataset.selected and (others := others_in(output, dataset)):
+        problems.note(f"The results of {listing(others)} are left aside, since the input has no run of theirs.")
     return dataset, records
+
+
+def others_in(output: Path, dataset: Dataset) -> list[str]:
+    """The participants who have a folder of results, but no run in the dataset."""
+    present = {f"sub-{run.subject}" for run in dataset.runs}
+    return sorted(path.name for path in output.glob("sub-*/") if path.name not in present)
 
 
 def _records(output: Path, subjects: list[str]) -> list[Record]:

@@ -19,15 +19,19 @@ def settings_recipe(section: str, method: Method) -> Recipe:
     return {f"{section}.{key}": value for key, value in method.settings().items()}
 
 
+def listing_recipe(run: Run) -> Recipe:
+    """What the input says of a run, without opening any of its files."""
+    timing = {"repetition_time": run.repetition_time, "earlier_band": list(run.band)}
+    return (timing if run.repetition_time or not run.absent else {}) | {"files": sorted([*run.files, *run.absent])}
+
+
 def run_recipe(run: Run, settings: Settings) -> Recipe:
     """Files that are not on this machine are left out: the group level can do without them."""
     files = run.files | ({"regions": Path(settings.input.regions)} if settings.input.regions else {})
     if "confounds" in files:
         files["confounds JSON"] = beside(files["confounds"], ".json")
     recipe: Recipe = {f"file.{role}": fingerprint(path) for role, path in sorted(files.items()) if path.is_file()}
-    if run.repetition_time or not run.absent:
-        recipe |= {"repetition_time": run.repetition_time, "earlier_band": list(run.band)}
-    recipe["files"] = sorted([*run.files, *run.absent])
+    recipe |= listing_recipe(run)
     if "bold" in recipe["files"]:
         recipe |= {"input.space": run.space} | settings_recipe("extraction", settings.extraction)
     return recipe

@@ -1,6 +1,6 @@
 """Running a study, stage by stage."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -10,22 +10,20 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from connflow.errors import Problems, Stopped
-from connflow.interfaces.publishing import WriteReport
 from connflow.io.records import withdraw
 from connflow.io.tables import write_table
 from connflow.study.cluster.schedulers import SCHEDULERS
 from connflow.study.command_log import CommandLog
 from connflow.study.executor import Executor
 from connflow.study.folders import check_folders, claim, describe_output, work_folder
-from connflow.study.graphs import StageGraphs, node_name
+from connflow.study.graphs import StageGraphs
 from connflow.study.ledger import Ledger
 from connflow.study.plan import Plan
 from connflow.study.planner import Command, make_plan
 from connflow.study.quality import covariates_for, quality_record_path, write_quality_tables
+from connflow.study.reporting import old_reports, report_page, write_reports
 from connflow.study.settings import Settings, load_settings
-from connflow.study.steps import FIRST_GROUP_STAGE
 from connflow.study.tasks import Task
-from connflow.workflows.engine import Step, Workflow
 
 _TITLES = {"run": "Runs", "participant": "Participants", "group": "Group"}
 
@@ -69,9 +67,8 @@ def prepare(
     check_folders(None if command == "group" and source.resolve() == output else source, output, work, problems)
     if settings.execution.plugin in SCHEDULERS:
         SCHEDULERS[settings.execution.plugin](settings.cluster).check(settings.execution.nprocs or 1, work, problems)
-    return make_plan(
-        source, None if scratch else output, settings, command, problems, scratch or work / "atlases", turn
-    ), work
+    atlas_folder = scratch or work / "atlases"
+    return make_plan(source, None if scratch else output, settings, command, problems, atlas_folder, turn), work
 
 
 def run_study(
@@ -103,13 +100,8 @@ def run_study(
         announce(plan, problems.notes)
         try:
             for stage in sorted({task.step.stage for task in todo}):
-                _run_stage(
-                    plan,
-                    ledger,
-                    [task for task in todo if task.step.stage == stage],
-                    executor,
-                    command != "participant",
-                )
+                tasks = [task for task in todo if task.step.stage == stage]
+                _run_stage(plan, ledger, tasks, executor, whole=command != "participant")
             outcome = Outcome(plan, ledger, executor.counts, log.folder)
             variants = list(plan.variants) if is_last else []
             tables = [write_quality_tables(plan, ledger, variant, problems.notes) for variant in variants]
@@ -118,7 +110,7 @@ def run_study(
                 withdraw(report_page(output, owner))
             log.finish(ledger, qc_records)
             if settings.execution.report and (is_last or (command == "participant" and (turn or 1) == 1)):
-                _write_reports(outcome, owners, tables, executor)
+                outcome.reports, outcome.report_failures = write_reports(ledger, owners, tables, executor)
         except OSError as error:
             raise Stopped(f"{error}. Check the free space and permissions, and run the same command again.") from None
     return outcome
@@ -126,8 +118,8 @@ def run_study(
 
 def _divide(ledger: Ledger, command: Command, turn: int | None) -> tuple[list[Task], list[Task]]:
     """The tasks to do, and those whose results are taken from an earlier command."""
-    early = [task for task in ledger.tasks if task.step.stage < FIRST_GROUP_STAGE]
-    late = [task for task in ledger.tasks if task.step.stage >= FIRST_GROUP_STAGE and task.step.turn <= (turn or inf)]
+    early = [task for task in ledger.tasks if task.step.is_early]
+    late = [task for task in ledger.tasks if not task.step.is_early and task.step.turn <= (turn or inf)]
     if command == "group":
         return late, early
     if command == "all":
@@ -139,24 +131,7 @@ def _divide(ledger: Ledger, command: Command, turn: int | None) -> tuple[list[Ta
     return todo, list(dict.fromkeys([*early, *read]))
 
 
-def report_page(root: Path, owner: str) -> Path:
-    return root / ("report.html" if owner == "group" else f"{owner}.html")
-
-
-def old_reports(root: Path, tasks: list[Task], qc_records: list[str]) -> set[str]:
-    """Whose pages describe results that have since changed."""
-    sources = [(task.owner, root / task.record_path) for task in tasks] + [
-        ("group", root / path) for path in qc_records
-    ]
-    pairs = ((owner, source, report_page(root, owner)) for owner, source in sources)
-    return {
-        owner
-        for owner, source, page in pairs
-        if page.exists() and source.exists() and source.stat().st_mtime_ns > page.stat().st_mtime_ns
-    }
-
-
-def _run_stage(plan: Plan, ledger: Ledger, tasks: list[Task], executor: Executor, whole: bool) -> None:
+def _run_stage(plan: Plan, ledger: Ledger, tasks: list[Task], executor: Executor, *, whole: bool) -> None:
     """`whole` says that this command has everybody who is in the study."""
     covariates = {}
     if tasks[0].step.level == "group":
@@ -176,26 +151,3 @@ def _run_stage(plan: Plan, ledger: Ledger, tasks: list[Task], executor: Executor
             ledger.settle(task, task.record("failed", failures[sink]))
         else:
             ledger.collect(task)
-
-
-def _write_reports(outcome: Outcome, owners: set[str], tables: list[Path], executor: Executor) -> None:
-    ledger, shown = outcome.ledger, defaultdict(list)
-    for task in ledger.tasks:
-        if task in ledger.records and (ledger.root / task.record_path).is_file():
-            shown[task.owner].append(str(ledger.root / task.record_path))
-    links = [
-        owner for owner in shown if owner != "group" and (owner in owners or report_page(ledger.root, owner).is_file())
-    ]
-    pages = {"group": {"quality": [str(path) for path in tables], "links": links}} if tables else {}
-    workflows, nodes = [], {}
-    for owner in [*pages, *sorted(owners - {"group"})]:
-        inputs: dict[str, Any] = pages.get(owner) or {"participant": owner}
-        page = report_page(ledger.root, owner)
-        nodes[page] = Step(
-            WriteReport(root=str(ledger.root), records=shown[owner], **inputs), name="report", mem_gb=0.3
-        )
-        workflows.append(Workflow(name=node_name(owner)))
-        workflows[-1].add_nodes([nodes[page]])
-    failures = executor.run(workflows, "Reports")
-    outcome.reports = [page for page, node in nodes.items() if node not in failures]
-    outcome.report_failures = [f"{page.name}: {failures[node]}" for page, node in nodes.items() if node in failures]

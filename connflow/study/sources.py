@@ -28,8 +28,8 @@ def run_files(plan: Plan, task: Task, run: RunPlan) -> Sources:
     described = [files.get("confounds"), None if plan.dataset.manifest else files.get("bold")]
     sidecars = filter(Path.is_file, (beside(path, ".json") for path in described if path))
     atlas = plan.atlases[task.variant.atlas]
-    # Coordinates that ship with nilearn have no file that lasts.
-    own = [atlas.path, atlas.labels] if atlas and not (atlas.citation and atlas.kind == "spheres") else []
+    # A named atlas without a label table is one of nilearn's lists of coordinates, which have no file that lasts.
+    own = [atlas.path, atlas.labels] if atlas and (atlas.labels or not atlas.citation) else []
     sources = supplied(plan, *files.values(), *sidecars, *own, plan.settings.input.regions)
     return {uri: None if path == files.get("bold") else path for uri, path in sources.items()}
 

@@ -47,6 +47,11 @@ class StudyStep:
         return self.stage // len(LEVELS) + 1
 
     @property
+    def is_early(self) -> bool:
+        """Whether it needs no group result, and so belongs to the participant level."""
+        return self.stage < FIRST_GROUP_STAGE
+
+    @property
     def by_group(self) -> bool:
         """Whether its stage needs everybody at once."""
         return self.stage % len(LEVELS) == FIRST_GROUP_STAGE

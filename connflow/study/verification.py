@@ -17,7 +17,7 @@ from connflow.io.prov_record import Logged, path_of, read_prov
 from connflow.io.provenance import INPUT, OUTPUT, input_uri, locations
 from connflow.io.records import Record, read_record
 from connflow.methods.threads import in_threads
-from connflow.study.recipes import why_stale
+from connflow.study.recipes import listing_recipe, why_stale
 from connflow.study.steps import TIMESERIES
 
 _MISSING = "is missing"
@@ -58,7 +58,8 @@ def verify_output(output: Path, source: Path | None, *, check_input: bool, n_thr
         earlier = [] if moved and not uri.startswith(f"{INPUT}..") else [*(log.input for log in made_by[path]), *latest]
         return locations(uri, output, [moved, *earlier] if moved else earlier)
 
-    done = [record for record in records.values() if record.status == "ok"]
+    finished = {path: record for path, record in records.items() if record.status == "ok"}
+    done = list(finished.values())
     for faults in in_threads(lambda record: record.faults(output), done, n_threads):
         verdict.faults.update(faults)
     verdict.n_results = sum(len(record.all_files()) for record in done)
@@ -66,9 +67,9 @@ def verify_output(output: Path, source: Path | None, *, check_input: bool, n_thr
     _check_unvouched(output, done, verdict)
     for record in (record for record in records.values() if record.status != "ok"):
         verdict.faults.update(dict.fromkeys(record.all_files(), "was left unfinished"))
-    _check_sources(records, places, check_input, verdict, n_threads)
+    _check_sources(finished, places, check_input, verdict, n_threads)
     if check_input:
-        _check_manifests(records, made_by, moved, verdict)
+        _check_manifests(finished, made_by, moved, verdict)
     _pass_on(done, verdict)
     verdict.faults = dict(sorted(verdict.faults.items()))
     return verdict
@@ -124,11 +125,10 @@ def _check_manifests(
         manifest = (moved or log.input) / str(log.manifest)
         if (run := rows(manifest).get(join_entities(record.entities))) is None:
             continue
-        row = {"repetition_time": run.repetition_time, "earlier_band": list(run.band), "files": sorted(run.files)}
         uris = (input_uri(file, manifest.parent) for file in run.files.values())
         # The names of files outside the input folder change when it moves.
         others = [uri for uri in uris if uri not in record.sources and not (moved and uri.startswith(f"{INPUT}.."))]
-        if others or why_stale(record, row):
+        if others or why_stale(record, listing_recipe(run)):
             for name in record.all_files():
                 verdict.faults.setdefault(name, f"its row of {manifest} has changed")
 
@@ -156,11 +156,11 @@ def _check_sources(
         (OUTPUT + name, checksum)
         for record in records.values()
         for name, checksum in record.checksums.items()
-        if record.status == "ok" and name not in verdict.faults
+        if name not in verdict.faults
     }
     uses = []
     for path, record in records.items():
-        for uri, expected in record.sources.items() if record.status == "ok" else ():
+        for uri, expected in record.sources.items():
             if (uri, expected) not in sound and (check_input or uri.startswith(OUTPUT)):
                 options = places(path, uri) or [Path(uri)]
                 uses.append((record, uri, next(filter(Path.is_file, options), options[0])))

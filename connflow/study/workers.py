@@ -28,6 +28,13 @@ def lasting_imports() -> Iterator[None]:
         gc.enable()
 
 
+def set_environment() -> None:
+    """For a process of our own, before it loads Nipype and NumPy."""
+    os.environ["NIPYPE_NO_ET"] = "1"
+    # Work is spread over processes; idle BLAS threads in each would only cost time and memory.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
 def _context() -> Any:
     # A plain fork would deadlock once the controller has used OpenMP.
     context = multiprocessing.get_context("forkserver")

@@ -5,8 +5,9 @@ import math
 import shlex
 import time
 import uuid
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -17,6 +18,7 @@ from connflow.study.cluster.missing import Survey
 from connflow.study.cluster.schedulers import SCHEDULERS, Job, Scheduler, SchedulerError
 from connflow.study.plan import Plan
 from connflow.study.planner import Command
+from connflow.study.published import others_in
 from connflow.study.resolved import STUDY_FILE, study_files
 from connflow.study.resources import PROCESS_GB, cohort_cost, controller_gb, job_megabytes, matrix_file_size, table_cost
 from connflow.study.run import prepare
@@ -109,19 +111,14 @@ def plan_chain(
                 f"them with `{scheduler.canceller} {' '.join(earlier)}`."
             )
         folder = work / "submitted" / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
-        jobs = _Jobs(
-            plan, scheduler, name, [source, output], ["--config-file", folder / STUDY_FILE, "--work-dir", work]
-        )
-        return Chain(
-            plan, scheduler, folder, list(jobs.for_missing(Survey(plan, output, with_group=level != "participant")))
-        )
+        survey = Survey(plan, output, with_group=level != "participant")
+        options: list[str | Path] = ["--config-file", folder / STUDY_FILE, "--work-dir", work]
+        return Chain(plan, scheduler, folder, list(_Jobs(plan, survey, scheduler, name, [source, output], options)))
 
 
 def _check_group_is_whole(plan: Plan, output: Path) -> None:
     """A batch of participants must not replace the whole study's group results by accident."""
-    chosen = {f"sub-{run.subject}" for run in plan.dataset.runs}
-    others = sorted(path.name for path in output.glob("sub-*/") if path.name not in chosen)
-    if others and plan.settings.input.participant_label:
+    if plan.settings.input.participant_label and (others := others_in(output, plan.dataset)):
         raise InputError(
             f"{output} also holds results of {listing(others)}, whom the group's job would leave out. Add "
             "--level participant to do without that job, or --level all for group results of the chosen people alone."
@@ -140,27 +137,31 @@ def _chosen_scheduler(settings: Settings, problems: Problems) -> str:
 @dataclass
 class _Jobs:
     plan: Plan
+    survey: Survey
     scheduler: Scheduler
     name: str
     folders: list[Path]
     options: list[str | Path]
 
-    def for_missing(self, survey: Survey) -> Iterator[Job]:
+    def __iter__(self) -> Iterator[Job]:
         """A job for the group goes through every stage before its own, so it makes up for any that was killed."""
-        last = max((task.step.turn for task in survey.missing), default=0)
+        last = max((task.step.turn for task in self.survey.missing), default=0)
         waits = False
         for turn in range(1, last + 1):
-            tasks = [task for task in survey.missing if task.step.turn == turn]
+            tasks = [task for task in self.survey.missing if task.step.turn == turn]
             if subjects := sorted({task.entities["sub"] for task in tasks if not task.step.by_group}):
                 if waits:
                     yield self._group(turn - 1)
                 yield from self._arrays(turn, subjects)
                 waits = False
             waits |= any(task.step.by_group for task in tasks)
-        if survey.needs_group:
+        if self.survey.needs_group:
             yield self._group(None)
 
-    def _job(self, stem: str, level: str, turn: int | None, cores: int, mem_gb: float) -> tuple[str, Job]:
+    def _job(
+        self, stem: str, level: str, turn: int | None, cores: int, mem_gb: float, labels: Sequence[str] = ()
+    ) -> Job:
+        """An array if there are `labels`: the participants of each task."""
         execution = self.plan.settings.execution
         mem_mb = execution.mem_mb or job_megabytes(mem_gb)
         options = [
@@ -173,33 +174,35 @@ class _Jobs:
             mem_mb,
         ]
         options += (["--turn", str(turn)] if turn else []) + ["--no-report"] * (not execution.report)
-        command = self.scheduler.python("-m", "connflow", *self.folders, level, *options)
-        return f"exec {command}", Job(f"{self.name}-{stem}", stem, cores, mem_mb, [])
+        lines = [f"exec {self.scheduler.python('-m', 'connflow', *self.folders, level, *options)}"]
+        if labels:
+            lines = [
+                f"labels=({shlex.join(labels)})",
+                f'read -ra mine <<<"${{labels[{self.scheduler.task_variable} - 1]}}"',
+                f'{lines[0]} --participant-label "${{mine[@]}}"',
+            ]
+        return Job(f"{self.name}-{stem}", stem, cores, mem_mb, lines, len(labels) or None)
 
     def _arrays(self, turn: int, subjects: list[str]) -> Iterator[Job]:
         settings, wanted = self.plan.settings, set(subjects)
         runs = [run for run in self.plan.runs.values() if run.run.subject in wanted]
         per_task, size = settings.cluster.participants_per_task, settings.cluster.max_array_size
-        cores = min(settings.execution.nprocs or 1, math.ceil(per_task * len(runs) / len(subjects)))
+        cores = min(self._cores, math.ceil(per_task * len(runs) / len(subjects)))
         mem_gb = cores * max(run.mem_gb for run in runs) + PROCESS_GB * (cores > 1)
         labels = [" ".join(subjects[at : at + per_task]) for at in range(0, len(subjects), per_task)]
         for start in range(0, len(labels), size):
             stem = "participants" + f"-turn{turn}" * (turn > 1) + f"-part{start // size + 1}" * (len(labels) > size)
-            command, job = self._job(stem, "participant", turn, cores, mem_gb)
-            own = labels[start : start + size]
-            lines = [
-                f"labels=({shlex.join(own)})",
-                f'read -ra mine <<<"${{labels[{self.scheduler.task_variable} - 1]}}"',
-                f'{command} --participant-label "${{mine[@]}}"',
-            ]
-            yield replace(job, lines=lines, n_tasks=len(own))
+            yield self._job(stem, "participant", turn, cores, mem_gb, labels[start : start + size])
+
+    @property
+    def _cores(self) -> int:
+        return self.plan.settings.execution.nprocs or 1
 
     def _group(self, turn: int | None) -> Job:
-        cores = self.plan.settings.execution.nprocs or 1
-        command, job = self._job(f"group-turn{turn}" if turn else "group", "group", turn, cores, self._group_gb(cores))
-        return replace(job, lines=[command])
+        return self._job(f"group-turn{turn}" if turn else "group", "group", turn, self._cores, self._group_gb)
 
-    def _group_gb(self, cores: int) -> float:
+    @cached_property
+    def _group_gb(self) -> float:
         """From the headers and the atlases, since no result is there yet."""
         plan, runs = self.plan, self.plan.runs.values()
         n_regions = max(
@@ -209,9 +212,9 @@ class _Jobs:
         needs = [
             table_cost(len(runs), matrix_file_size(n_regions))
             if need.as_table
-            else cohort_cost(len(runs), n_volumes, n_regions, cores)
+            else cohort_cost(len(runs), n_volumes, n_regions, self._cores)
             for step in plan.steps
             if step.level == "group"
             for need, _, _ in step.sources
         ]
-        return controller_gb(len(plan.tasks())) + max((need.mem_gb for need in needs), default=0)
+        return controller_gb(self.survey.n_tasks) + max((need.mem_gb for need in needs), default=0)

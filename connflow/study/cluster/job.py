@@ -4,7 +4,6 @@ The job tells how each node ended in a journal of its own, so nothing left by an
 """
 
 import json
-import os
 import pickle
 import sys
 from collections.abc import Iterator
@@ -13,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from connflow.study.cluster.tickets import holding_ticket
-from connflow.study.workers import lasting_imports, run_node, silence_nipype
+from connflow.study.workers import lasting_imports, run_node, set_environment, silence_nipype
 
 NODES, JOURNAL = "nodes.pickle", "journal"
 STARTED, ENDED = "started", "ended"
@@ -51,7 +50,6 @@ def _work(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    os.environ["NIPYPE_NO_ET"] = "1"
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    set_environment()
     with holding_ticket(Path(sys.argv[1])):
         _work(Path(sys.argv[1]))

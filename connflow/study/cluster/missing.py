@@ -11,9 +11,9 @@ from connflow.study.ledger import Ledger
 from connflow.study.plan import Plan
 from connflow.study.quality import quality_recipe, quality_record_path
 from connflow.study.recipes import why_stale
-from connflow.study.run import old_reports, report_page
+from connflow.study.reporting import old_reports, report_page
 from connflow.study.sources import covariate_files, run_files, supplied
-from connflow.study.steps import FIRST_GROUP_STAGE, REGIONS, TIMESERIES
+from connflow.study.steps import REGIONS, TIMESERIES
 from connflow.study.tasks import Task, Variant, current_code
 
 
@@ -21,8 +21,9 @@ class Survey:
     """A task is missing if its record is absent, failed or stale, or if one that it reads is missing."""
 
     def __init__(self, plan: Plan, output: Path, *, with_group: bool) -> None:
-        tasks = [task for task in plan.tasks() if with_group or task.step.stage < FIRST_GROUP_STAGE]
+        tasks = [task for task in plan.tasks() if with_group or task.step.is_early]
         self._plan, self._ledger, self._checksum = plan, Ledger(output, tasks), cache(file_checksum)
+        self.n_tasks = len(tasks)
         self.missing: set[Task] = set()
         for task in tasks:
             record = read_record(output / task.record_path)
@@ -50,9 +51,8 @@ class Survey:
         return not run.strategies if task.step is REGIONS else self._plan.variants[task.variant].name in run.failures
 
     def _is_done(self, task: Task, record: Record | None) -> bool:
-        is_early = task.step.stage < FIRST_GROUP_STAGE
         # Later stages rest on the checksums of their sources, and may have been planned without the atlas at hand.
-        recipe = {key: value for key, value in task.recipe.items() if is_early or key.startswith("analysis.")}
+        recipe = {key: value for key, value in task.recipe.items() if task.step.is_early or key.startswith("analysis.")}
         sources = self._ledger.read_by(task)
         if (
             record is None
@@ -92,12 +92,16 @@ class Survey:
             return False
         if not all(any(OUTPUT + name in used for name in each.all_files()) for each in usable):
             return False
-        return bool(task.entities) or self._has_current_files(record, supplied(self._plan, task.saved_model))
+        if task.entities:
+            return True
+        # A group result also rests on a saved model, and on the covariates if it read anything else.
+        model = supplied(self._plan, task.saved_model)
+        covariates = covariate_files(self._plan) if record.sources.keys() - used.keys() - model.keys() else {}
+        return self._was_made_from(record, model | covariates)
 
-    def _has_current_files(self, record: Record, model: dict[str, Path]) -> bool:
-        """Of a group result: the covariates, if it read them, and a saved model."""
+    def _was_made_from(self, record: Record, files: dict[str, Path]) -> bool:
+        """Whether these, as they are now, are all the supplied files that it read."""
         used = {uri: checksum for uri, checksum in record.sources.items() if not uri.startswith(OUTPUT)}
-        files = model | (covariate_files(self._plan) if used.keys() - model.keys() else {})
         return used == {uri: self._checksum(path) for uri, path in files.items()}
 
     def _has_tables(self, variant: Variant) -> bool:
@@ -107,6 +111,5 @@ class Survey:
             and record.status == "ok"
             and not why_stale(record, quality_recipe(self._plan, self._ledger, variant))
             and not record.faults(self._ledger.root)
-            and {uri for uri in record.sources if not uri.startswith(OUTPUT)} == covariate_files(self._plan).keys()
-            and self._has_current_files(record, {})
+            and self._was_made_from(record, covariate_files(self._plan))
         )

@@ -32,12 +32,11 @@ class _Queueing(Plugin):
 
     def __init__(self, settings: Cluster, work: Path, mem_mb: int | None = None) -> None:
         # The stock constructors need LOGNAME, and SGE's already calls qstat.
-        DistributedPluginBase.__init__(self, {"max_jobs": settings.max_jobs})
+        DistributedPluginBase.__init__(self)
         self._settings, self._work, self._mem_mb = settings, work, mem_mb
         self._scheduler = self.scheduler_class(settings)
         self._running: dict[str, Batch] = {}
         self._has_started = False
-        """Until a node has begun, a refusal means that the study is wrong, not a run."""
         self._failed_queries = 0
 
     def execute(self, graph: Any, progress: Progress) -> dict[Any, str]:
@@ -108,11 +107,16 @@ class _Queueing(Plugin):
                 if (refusals := refusals + 1) < _SUBMIT_TRIES:
                     time.sleep(min(2.0, self._settings.poll_interval))
                     continue
-                refusal = f"A job was refused. {error} (see [cluster] in the study file, --nprocs and --mem-mb)."
-                if not self._has_started:
-                    raise InputError(refusal) from None
-                self._fail(batch.nodes, refusal)
+                self._refuse(
+                    batch, f"A job was refused. {error} (see [cluster] in the study file, --nprocs and --mem-mb)."
+                )
             self._waiting.popleft()
+
+    def _refuse(self, batch: Batch, reason: str) -> None:
+        """Until a node has begun, a refusal means that the study is wrong, not a run."""
+        if not self._has_started:
+            raise InputError(reason) from None
+        self._fail(batch.nodes, reason)
 
     def _fail(self, nodes: list[Any], reason: str) -> None:
         for node in nodes:
@@ -134,10 +138,9 @@ class _Queueing(Plugin):
             if number in queue and (reason := queue[number].stuck):
                 self._scheduler.cancel([number])
                 self._running.pop(number).clear(keep_log=True)
-                refusal = f"Job {number} can never start ({reason}); see [cluster] in the study file, and --nprocs."
-                if not self._has_started:
-                    raise InputError(refusal)
-                self._fail(batch.nodes, refusal)
+                self._refuse(
+                    batch, f"Job {number} can never start ({reason}); see [cluster] in the study file, and --nprocs."
+                )
 
     def _follow(self, number: str, batch: Batch) -> None:
         for node, outcome, failure in batch.outcomes():

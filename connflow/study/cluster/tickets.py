@@ -7,7 +7,7 @@ so that two processes never work on one node.
 import os
 import threading
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -53,12 +53,12 @@ def holding_ticket(folder: Path) -> Iterator[None]:
         yield
 
 
-def recall_jobs(work: Path, owners: Collection[str]) -> None:
-    """End the jobs that an earlier command left working on `owners`, whom the caller has claimed."""
-    names, folders = {owner.replace("+", "--") for owner in owners}, []
+def recall_jobs(work: Path, owners: set[str]) -> None:
+    """End the jobs that an earlier command left working on `owners`: names of workflows that the caller has claimed."""
+    folders = []
     for ticket in jobs_folder(work).glob(f"*/{_TICKET}"):
         with suppress(FileNotFoundError):  # another command's job has just ended
-            if names.intersection(ticket.read_text().split()):
+            if owners.intersection(ticket.read_text().split()):
                 revoke_ticket(ticket.parent)
                 folders.append(ticket.parent)
     deadline = time.monotonic() + _PATIENCE
