@@ -56,6 +56,10 @@ class LabeledArray:
         return self.values[..., self.columns.get_loc(label)]
 
     @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
+
+    @property
     def columns(self) -> pd.Index:
         """The labels of the last axis."""
         return self.labels[self.axes[-1]]
