@@ -44,8 +44,8 @@ class DCC(Method):
     step: Annotated[float, Ge(0.1)] | None = None
     """Seconds between the windows that are saved, each of which is the nearest volume. By default, every volume."""
     duration: Positive | None = None
-    """Use this many seconds of each run's kept volumes, and exclude shorter runs. Shorter runs look more variable,
-    so set it if lengths differ."""
+    """Use this many seconds of each run's kept volumes, and exclude shorter runs. Chance variability is larger in
+    short runs, so set it if length differs between groups."""
     max_iter: Iterations = 200
     """The most Newton steps for one region or pair."""
 
@@ -104,7 +104,8 @@ class DCC(Method):
             **about,
         )
         spread = variability(windows)
-        spread.metadata.update(about)
+        # Many edges are exactly 0, which least squares alone tests too liberally in unequal groups.
+        spread.metadata.update(about, Sparse=True)
         return ConditionalCorrelation(spread, windows, *_parameter_tables(run, weights, garch, about))
 
     def _volumes(self, run: TimedSignals) -> Array:
@@ -159,7 +160,7 @@ def _parameter_tables(
             as_square(weights, len(names)),
             ("parameter", "region", "region"),
             {"parameter": pd.Index(["a", "b"]), "region": names},
-            about | {"RelationshipMeasure": "DCC weights"},
+            about | {"RelationshipMeasure": "DCC weights", "Sparse": True},
         ),
         LabeledArray(
             table, ("region", "parameter"), {"region": names, "parameter": pd.Index(["omega", "alpha", "beta"])}, about

@@ -41,9 +41,12 @@ def fit_garch(signals: Array, kept: Array, lag: int, max_iter: int) -> Fit:
     # With a long memory, a level other than the sample's follows a drift in variance.
     omegas = [level * (1 - _weights(grid).sum(axis=0)) for level in (0.2, 0.7, 1, 1.4, 3)]
     grid = np.hstack([np.dstack([grid, np.sqrt(omega)]) for omega in omegas])
-    angles, *rest = _minimise(
-        lambda angles, which: garch_costs(signals, kept, lag, which, *parameters(angles)), grid, len(signals), max_iter
-    )
+
+    def cost(angles: Array, which: Array) -> Array:
+        return garch_costs(signals, kept, lag, which, *parameters(angles))
+
+    # The grid is too coarse in omega to show every peak, and there are few signals: start from all its rows.
+    angles, *rest = _minimise(cost, grid, len(signals), max_iter, every_row=True)
     return Fit(parameters(angles), *rest)
 
 
@@ -68,12 +71,15 @@ def _grid() -> Array:
     return np.arcsin(np.sqrt(np.dstack(np.meshgrid(_REACTIONS, _MEMORIES))))
 
 
-def _minimise(cost: Cost, grid: Array, size: int, max_iter: int) -> tuple[Array, Array, Array]:
+def _minimise(
+    cost: Cost, grid: Array, size: int, max_iter: int, *, every_row: bool = False
+) -> tuple[Array, Array, Array]:
     """Each problem's best angles, their cost, and whether the search that found them converged."""
     everything = np.arange(size)
     costs = np.array([cost(row[:, None].repeat(size, axis=1), everything) for row in grid])
     profile = np.pad(costs.min(axis=1), ((1, 1), (0, 0)), constant_values=np.inf)
-    problems, rows = np.nonzero(((profile[1:-1] < profile[:-2]) & (profile[1:-1] <= profile[2:])).T)
+    peaks = (profile[1:-1] < profile[:-2]) & (profile[1:-1] <= profile[2:])
+    problems, rows = np.nonzero((peaks | every_row).T)
     angles, values = grid[rows, costs.argmin(axis=1)[rows, problems]], profile[rows + 1, problems]
     converged = _descend(cost, problems, angles, values, max_iter)
     order = np.lexsort((values, problems))
