@@ -70,18 +70,9 @@ class Simulation(Method):
 
     def participants(self) -> pd.DataFrame:
         self.check_parameters()
-        numbers = np.arange(self.n_participants)
-        rng = np.random.default_rng([self.random_state, 0])
-        sites = np.array(list(_REPETITION_TIMES))[numbers // 2 % 2]
-        return pd.DataFrame(
-            {
-                "participant_id": [f"sub-{number + 1:02d}" for number in numbers],
-                "group": np.where(numbers % 2, "patient", "control"),
-                "site": sites,
-                "age": rng.uniform(18, 45, len(numbers)).round(1),
-                "repetition_time": [_REPETITION_TIMES[site] for site in sites],
-            }
-        )
+        people = two_groups(np.random.default_rng([self.random_state, 0]), self.n_participants)
+        people.insert(2, "site", np.array(list(_REPETITION_TIMES))[people.index // 2 % 2])
+        return people.assign(repetition_time=people["site"].map(_REPETITION_TIMES))
 
     def planted_edges(self) -> pd.DataFrame:
         return pd.DataFrame(_PLANTED if self.effect else [], columns=["source", "target"]).assign(effect=self.effect)
@@ -145,6 +136,18 @@ class Simulation(Method):
         bold[:, brain] = values
         table = _confounds_table(motion, Confounds.of(computed), values)
         return SimulatedRun(bold, table, computed.metadata["Components"], signals)
+
+
+def two_groups(rng: np.random.Generator, count: int) -> pd.DataFrame:
+    """Controls and patients in turn, with ages that have no effect."""
+    numbers = np.arange(count)
+    return pd.DataFrame(
+        {
+            "participant_id": [f"sub-{number + 1:02d}" for number in numbers],
+            "group": np.where(numbers % 2, "patient", "control"),
+            "age": rng.uniform(18, 45, count).round(1),
+        }
+    )
 
 
 def _slow_noise(rng: np.random.Generator, length: int, count: int, memory: float) -> Array:
