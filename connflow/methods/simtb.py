@@ -27,7 +27,7 @@ class SimTB(Method):
 
     n_participants: Annotated[int, Ge(1), Le(2000)] = 24
     """How many people; controls and patients alternate."""
-    n_volumes: Annotated[int, Ge(20), Le(20_000)] = 300
+    n_volumes: Annotated[int, Ge(20), Le(20_000)] = 400
     """Volumes in each run."""
     repetition_time: Annotated[float, Ge(0.25), Le(4)] = 2.0
     """In seconds."""
@@ -35,9 +35,9 @@ class SimTB(Method):
     """How many sources, or nodes."""
     n_states: Annotated[int, Ge(1), Le(10)] = 4
     """How many states; 1 gives stationary data."""
-    dwell: Annotated[float, Ge(10), Le(3600)] = 70.0
+    dwell: Annotated[float, Ge(10), Le(3600)] = 60.0
     """The mean stay in a state, in seconds."""
-    effect: Annotated[float, Ge(0), Le(10)] = 1.5
+    effect: Annotated[float, Ge(0), Le(10)] = 2.0
     """Patients stay 1 + effect times as long in the first state; 0 for no difference."""
     noise: Annotated[float, Ge(0), Le(10)] = 0.1
     """Of signals: the standard deviation of their white noise."""
