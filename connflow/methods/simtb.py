@@ -60,8 +60,9 @@ class SimTB(Method):
 
     def run(self, number: int) -> SwitchingRun:
         """The signals of the participant in row `number`."""
+        patient = self._group(number) == "patient"
         dwells = np.full(self.n_states, float(self.dwell))
-        dwells[0] *= 1 + self.effect * (self._group(number) == "patient")
+        dwells[0] *= 1 + self.effect * patient
         modules, rng = draw_modules(self._rng(1), self.n_states, self.n_sources), self._rng(2, number)
         states = draw_states(rng, dwells, self.n_volumes, self.repetition_time)
         return switching_run(rng, modules, states, repetition_time=self.repetition_time, noise=self.noise)

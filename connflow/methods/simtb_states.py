@@ -22,7 +22,7 @@ def draw_states(rng: np.random.Generator, dwells: Array, n_volumes: int, repetit
     # The visit under way at a given moment is biased towards long ones, and partly over.
     ends = [rng.random() * rng.gamma(DWELL_SHAPE + 1, dwells[states[0]] / DWELL_SHAPE)]
     while ends[-1] < n_volumes * repetition_time:
-        states.append((states[-1] + rng.integers(1, count)) % count)
+        states.append((states[-1] + int(rng.integers(1, count))) % count)
         ends.append(ends[-1] + rng.gamma(DWELL_SHAPE, dwells[states[-1]] / DWELL_SHAPE))
     return np.array(states)[np.searchsorted(ends, np.arange(n_volumes) * repetition_time)]
 

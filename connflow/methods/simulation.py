@@ -11,6 +11,7 @@ from connflow.labeled import Array
 from connflow.methods.compcor import CompCor
 from connflow.methods.confounds import Confounds
 from connflow.methods.grids import Grid
+from connflow.methods.simtb_states import draw_states
 from connflow.methods.strategies import MOTION
 from connflow.parameters import Method, Seed
 
@@ -25,6 +26,13 @@ _PLANTED = [(f"{side}_Default_Precuneus", f"{side}_Control_Frontal") for side in
     ("L_Default_Prefrontal", "L_Control_Parietal"),
     ("R_Default_Prefrontal", "R_Control_Parietal"),
 ]
+#: Per state: what is added to the correlation between two whole networks. The planted edges' networks are spared.
+_COUPLINGS = (
+    {("Visual", "Control"): 0.35, ("Motor", "Default"): 0.35},
+    {("Visual", "Control"): -0.4, ("Motor", "Default"): -0.4},
+    {("Visual", "Default"): 0.35, ("Motor", "Control"): -0.4},
+)
+_DWELL_SECONDS = 100.0
 _REPETITION_TIMES = {"north": 2.0, "south": 1.5}
 _MIDDLE = np.array([0.0, -18.0, 14.0])
 _SETTLING_VOLUMES = 2
@@ -65,6 +73,8 @@ class Simulation(Method):
     """How much higher the correlation of four Default-Control edges is in patients."""
     voxel_size: Annotated[float, Ge(3), Le(10)] = 7.0
     """In millimetres."""
+    n_states: Annotated[int, Ge(1), Le(len(_COUPLINGS))] = 1
+    """Between how many states the coupling of whole networks switches, in both groups alike."""
     random_state: Seed = 0
     """Seed of everything random."""
 
@@ -98,22 +108,41 @@ class Simulation(Method):
         return Head(grid, depth < 1, tissues, np.where(cortex, distance.argmin(axis=0) + 1, 0), regions)
 
     def correlation(self, regions: pd.DataFrame, group: str) -> Array:
-        """The true correlation of the neural signals."""
+        """The true correlation of the neural signals in the long run, in which all states take equal time."""
+        mean: Array = self.state_correlations(regions, group).mean(axis=0)
+        return mean
+
+    def state_correlations(self, regions: pd.DataFrame, group: str) -> Array:
+        """States x regions x regions: the true correlation of the neural signals in each state."""
         networks, names = regions["network"].to_numpy(), pd.Index(regions["name"])
         matrix = np.where(networks[:, None] == networks, 0.4, 0.05)
         np.fill_diagonal(matrix, 1)
         for pair in _PLANTED if group == "patient" else []:
             one, other = names.get_indexer(list(pair))
             matrix[one, other] = matrix[other, one] = matrix[one, other] + self.effect
-        return matrix
+        matrices = np.tile(matrix, (self.n_states, 1, 1))
+        for state, couplings in enumerate(_COUPLINGS[: self.n_states] if self.n_states > 1 else []):
+            for (first, second), change in couplings.items():
+                between = np.outer(networks == first, networks == second)
+                matrices[state] += change * (between | between.T)
+        return matrices
+
+    def states(self, number: int) -> Array:
+        """The state of each volume, from 0, of the participant in row `number`."""
+        # A control and the next patient share a sequence. Chance differences between the groups in time spent in
+        # each state would be real differences in static connectivity, beside the planted ones.
+        rng = np.random.default_rng([self.random_state, 2, number // 2])
+        seconds = self.participants()["repetition_time"][number]
+        return draw_states(rng, np.full(self.n_states, _DWELL_SECONDS), self.n_volumes, seconds)
 
     def run(self, head: Head, number: int) -> SimulatedRun:
         """The run of the participant in row `number`."""
         person = self.participants().iloc[number]
         rng = np.random.default_rng([self.random_state, 1, number])
         length, brain = self.n_volumes, np.flatnonzero(head.brain)
-        mixing = np.linalg.cholesky(self.correlation(head.regions, person["group"]))
-        signals = _slow_noise(rng, length, len(mixing), 0.3) @ mixing.T
+        mixings = np.linalg.cholesky(self.state_correlations(head.regions, person["group"]))
+        sources = _slow_noise(rng, length, len(head.regions), 0.3)
+        signals = np.choose(self.states(number)[:, None], [sources @ mixing.T for mixing in mixings])
         motion = _head_motion(rng, length, restless=person["group"] == "patient")
         physiology = _slow_noise(rng, length, 3, 0.6)
 
