@@ -1,5 +1,6 @@
 """What each command does."""
 
+import shlex
 import sys
 from argparse import Namespace
 from collections.abc import Callable
@@ -7,17 +8,18 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import pandas as pd
-
-from connflow.cli.parser import overrides
+from connflow.cli.parser import overrides, simulation_settings
 from connflow.cli.summary import print_outcome, print_plan
 from connflow.errors import InputError, Problems, counted, suggest
 from connflow.io.fmriprep import DEFAULT_SPACE
 from connflow.io.named_atlases import NAMES, known_name, named_atlas
+from connflow.methods.simtb import SimTB
 from connflow.methods.simulation import Simulation
 from connflow.study.cluster.chain import plan_chain
+from connflow.study.recovery import edges_found, states_found
 from connflow.study.reference import describe_methods, study_template
 from connflow.study.run import check_study, run_study
+from connflow.study.simtb import MANIFEST, write_simtb
 from connflow.study.simulation import write_simulation
 from connflow.study.verification import verify_output
 
@@ -86,29 +88,25 @@ def verify(parsed: Namespace) -> int:
 
 
 def demo(parsed: Namespace) -> int:
-    data, simulation = parsed.folder / "fmriprep", Simulation()
+    data, simulation = parsed.folder / "fmriprep", Simulation(n_states=3)
     print(f"Simulating {simulation.n_participants} participants in {data}", flush=True)
     write_simulation(data, simulation)
     outcome = run_study(data, parsed.folder / "results", "all", data / "study.toml", {}, print_plan)
-    tests = [record for record in outcome.ledger.records.values() if record.kind == "test" and record.status == "ok"]
-    planted = pd.MultiIndex.from_frame(simulation.planted_edges()[["source", "target"]])
-    for record in tests[:1]:
-        results = record.load(outcome.ledger.root)[0].to_frame()
-        found = {frozenset(edge) for edge in results.index[results["p_fwe"] <= 0.05]}
-        hits = len(found & set(map(frozenset, planted)))
-        print(f"Found {hits} of the {len(planted)} planted edges at FWE 0.05, and {len(found) - hits} others.")
+    for line in edges_found(outcome.ledger, simulation) + states_found(outcome.ledger, simulation):
+        print(line)
     print_outcome(outcome)
     return int(outcome.failed)
 
 
 def simulate(parsed: Namespace) -> int:
-    given = {
-        key.replace("random_seed", "random_state"): value
-        for key, value in vars(parsed).items()
-        if key != "folder" and value
-    }
-    write_simulation(parsed.folder, Simulation.from_settings(given))
-    print(f"Analyse it with: connflow {parsed.folder} OUTPUT all --config-file {parsed.folder / 'study.toml'}")
+    folder, (layout, settings) = parsed.folder, simulation_settings(parsed)
+    if layout == "fmriprep":
+        write_simulation(folder, Simulation.from_settings(settings))
+    else:
+        write_simtb(folder, SimTB.from_settings(settings), images=layout == "images")
+    source = folder if layout == "fmriprep" else folder / MANIFEST
+    command = ["connflow", source, "OUTPUT", "all", "--config-file", folder / "study.toml"]
+    print(f"Analyse it with: {shlex.join(map(str, command))}")
     return 0
 
 

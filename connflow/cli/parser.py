@@ -49,12 +49,43 @@ _OPTIONS = {
         ("--plugin", "execution.plugin", "NAME", "MultiProc (default), Linear, SLURM or SGE"),
     ],
 }
+_SIMTB = ("signals", "images")
+#: Title, the layouts that the options apply to, and for each option its flag, the name of its value, and help.
 _SIMULATION = [
-    ("--n-participants", "N", "how many people"),
-    ("--n-volumes", "N", "volumes in each run"),
-    ("--effect", "R", "how much higher the planted correlations are in patients; 0 for none"),
-    ("--voxel-size", "MM", "size of the voxels"),
-    ("--random-seed", "N", "seed"),
+    (
+        "both models",
+        ("fmriprep", *_SIMTB),
+        [
+            ("--n-participants", "N", "how many people"),
+            ("--n-volumes", "N", "volumes in each run"),
+            ("--n-states", "N", "states that connectivity switches between; 1 for none"),
+            ("--effect", "SIZE", "in patients: the rise of four correlations, or (simtb) of the stay in state 1"),
+            ("--random-seed", "N", "seed"),
+        ],
+    ),
+    ("--model fmriprep", ("fmriprep",), [("--voxel-size", "MM", "size of the voxels")]),
+    (
+        "--model simtb",
+        _SIMTB,
+        [
+            ("--format", "FORMAT", "signals (default) or images"),
+            ("--repetition-time", "SECONDS", "time between volumes"),
+            ("--n-sources", "N", "how many sources"),
+            ("--dwell", "SECONDS", "mean stay in a state"),
+        ],
+    ),
+    ("--model simtb --format signals", ("signals",), [("--noise", "SD", "of the white noise")]),
+    (
+        "--model simtb --format images",
+        ("images",),
+        [
+            ("--cnr", "RATIO", "contrast-to-noise ratio"),
+            ("--shift", "VOXELS", "SD of each source's position between people"),
+            ("--rotation", "DEGREES", "SD of its rotation"),
+            ("--spread", "SD", "of the logarithm of its area"),
+            ("--image-size", "VOXELS", "side of the one slice"),
+        ],
+    ),
 ]
 
 
@@ -147,8 +178,12 @@ def _command_parser(command: str) -> _Parser:
         parser.add_argument("--space", metavar="TEMPLATE", help="default: MNI152NLin2009cAsym")
     elif command == "simulate":
         parser.add_argument("folder", type=Path, metavar="FOLDER")
-        for flag, value, meaning in _SIMULATION:
-            parser.add_argument(flag, metavar=value, help=meaning)
+        parser.add_argument("--model", choices=["fmriprep", "simtb"], default="fmriprep", help="default: fmriprep")
+        for title, _, options in _SIMULATION:
+            group = parser.add_argument_group(title)
+            for flag, value, meaning in options:
+                choices = _SIMTB if flag == "--format" else None
+                group.add_argument(flag, dest=flag, metavar=value, choices=choices, help=meaning)
     else:
         parser.add_argument("name", nargs="?", metavar=usage.strip("[]"))
     return parser
@@ -166,6 +201,21 @@ def parse(arguments: Sequence[str]) -> tuple[str, argparse.Namespace]:
     if parsed.level not in LEVELS:
         raise InputError(f"There is no level '{parsed.level}'. {suggest(parsed.level, LEVELS)}")
     return "run", parsed
+
+
+def simulation_settings(parsed: argparse.Namespace) -> tuple[str, dict[str, str]]:
+    """What to write (fmriprep, signals or images), and the fields of its model that the command line sets."""
+    given = {flag: value for flag, value in vars(parsed).items() if flag.startswith("--") and value is not None}
+    layout = given.get("--format", "signals") if parsed.model == "simtb" else "fmriprep"
+    if misplaced := [
+        f"{flag} applies only to {title}; choose that, or leave it out."
+        for title, layouts, options in _SIMULATION
+        for flag, _, _ in options
+        if flag in given and layout not in layouts
+    ]:
+        raise InputError(*misplaced)
+    given.pop("--format", None)
+    return layout, {flag[2:].replace("-", "_").replace("_seed", "_state"): value for flag, value in given.items()}
 
 
 def overrides(parsed: argparse.Namespace) -> dict[str, Any]:

@@ -3,17 +3,11 @@
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
-from connflow.errors import InputError
-from connflow.io.files import read_json, write_bytes, write_json
 from connflow.io.fmriprep import DEFAULT_SPACE
-from connflow.io.images import image_bytes
-from connflow.io.tables import write_table
-from connflow.labeled import Array
-from connflow.methods.simulation import Head, Simulation
+from connflow.methods.simulation import Head, SimulatedRun, Simulation
+from connflow.study.simulated_files import STATES, WINDOWS, SimulatedFolder, TrueStates
 
-_NAME = "Simulated by connflow"
 ATLAS = f"atlas/tpl-{DEFAULT_SPACE}_atlas-Demo_dseg"
 _STUDY = f"""\
 [input]
@@ -31,46 +25,40 @@ blocks = "site"
 """
 
 
-def write_simulation(folder: Path, simulation: Simulation) -> None:
+def write_simulation(root: Path, simulation: Simulation) -> None:
     """The dataset, with ``study.toml`` to analyse it and the true answer under ``truth/``."""
-    description = {
-        "Name": _NAME,
-        "BIDSVersion": "1.11.0",
-        "DatasetType": "derivative",
-        "GeneratedBy": [{"Name": "connflow simulate", "Parameters": simulation.settings()}],
-    }
-    marker = folder / "dataset_description.json"
-    occupied = folder.is_file() or (folder.is_dir() and any(folder.iterdir()))
-    if occupied and not (marker.is_file() and read_json(marker) == description):
-        raise InputError(f"{folder} already holds something else; choose a new or empty folder.")
-    write_json(marker, description)
     head, people = simulation.head(), simulation.participants()
-    write_table(folder / "participants.tsv", people.drop(columns="repetition_time"))
-    _write_image(folder / f"{ATLAS}.nii.gz", head, head.labels.astype(np.int16))
-    write_table(folder / f"{ATLAS}.tsv", head.regions[["index", "name", "network"]])
-    if not (folder / "study.toml").exists():
-        write_bytes(folder / "study.toml", _STUDY.encode())
-    write_table(folder / "truth" / "planted_edges.tsv", simulation.planted_edges())
-    names = head.regions["name"]
+    settings, switching = simulation.settings(), simulation.n_states > 1
+    if not switching:
+        # So that folders from before there were states are still recognised.
+        del settings["n_states"]
+    folder = SimulatedFolder.claim(root, settings)
+    folder.table("participants.tsv", people.drop(columns="repetition_time"))
+    folder.image(f"{ATLAS}.nii.gz", head.grid, head.labels.astype(np.int16))
+    folder.table(f"{ATLAS}.tsv", head.regions[["index", "name", "network"]])
+    folder.write("study.toml", (_STUDY + (WINDOWS + STATES).format(**settings) if switching else _STUDY).encode())
+    folder.table("truth/planted_edges.tsv", simulation.planted_edges())
+    names = head.regions["name"].tolist()
     for group in people["group"].unique():
-        matrix = pd.DataFrame(simulation.correlation(head.regions, group), names.rename("Node"), list(names))
-        write_table(folder / "truth" / f"group-{group}_correlation.tsv", matrix.reset_index())
+        folder.matrix(f"truth/group-{group}_correlation.tsv", simulation.correlation(head.regions, group), names)
+        for state, matrix in enumerate(simulation.state_correlations(head.regions, group) if switching else [], 1):
+            folder.matrix(f"truth/group-{group}_state-{state}_correlation.tsv", matrix, names)
+    truth = TrueStates(folder, simulation.n_states)
     for number, person in enumerate(people.itertuples()):
-        _write_participant(folder, person.participant_id, person.repetition_time, simulation, head, number)
+        _write_participant(folder, person.participant_id, person.repetition_time, head, simulation.run(head, number))
+        if switching:
+            truth.add(person.participant_id, simulation.states(number), person.repetition_time)
+    if switching:
+        truth.finish()
 
 
-def _write_participant(
-    folder: Path, subject: str, seconds: float, simulation: Simulation, head: Head, number: int
-) -> None:
-    run = simulation.run(head, number)
-    stem = folder / subject / "func" / f"{subject}_task-rest"
+def _write_participant(folder: SimulatedFolder, subject: str, seconds: float, head: Head, run: SimulatedRun) -> None:
+    stem = f"{subject}/func/{subject}_task-rest"
     series = f"{stem}_space-{DEFAULT_SPACE}_desc"
-    _write_image(Path(f"{series}-preproc_bold.nii.gz"), head, run.bold, seconds)
-    write_json(
-        Path(f"{series}-preproc_bold.json"), {"RepetitionTime": seconds, "SkullStripped": False, "TaskName": "rest"}
-    )
-    _write_image(Path(f"{series}-brain_mask.nii.gz"), head, head.brain.astype(np.uint8))
-    write_table(Path(f"{stem}_desc-confounds_timeseries.tsv"), run.confounds)
+    folder.image(f"{series}-preproc_bold.nii.gz", head.grid, run.bold, seconds)
+    folder.json(f"{series}-preproc_bold.json", {"RepetitionTime": seconds, "SkullStripped": False, "TaskName": "rest"})
+    folder.image(f"{series}-brain_mask.nii.gz", head.grid, head.brain.astype(np.uint8))
+    folder.table(f"{stem}_desc-confounds_timeseries.tsv", run.confounds)
     described = {
         name: {"Method": "tCompCor", "Retained": True}
         if mask == "temporal"
@@ -78,12 +66,7 @@ def _write_participant(
         for mask, names in run.components.items()
         for name in names
     }
-    write_json(Path(f"{stem}_desc-confounds_timeseries.json"), described)
+    folder.json(f"{stem}_desc-confounds_timeseries.json", described)
     for tissue, voxels in head.tissues.items():
-        path = folder / subject / "anat" / f"{subject}_space-{DEFAULT_SPACE}_label-{tissue}_probseg.nii.gz"
-        _write_image(path, head, voxels.astype(np.float32))
-
-
-def _write_image(path: Path, head: Head, flat: Array, seconds: float | None = None) -> None:
-    values = flat.T.reshape((*head.grid.shape, *flat.shape[:-1]), order="F")
-    write_bytes(path, image_bytes(values, head.grid.affine, seconds))
+        name = f"{subject}/anat/{subject}_space-{DEFAULT_SPACE}_label-{tissue}_probseg.nii.gz"
+        folder.image(name, head.grid, voxels.astype(np.float32))
