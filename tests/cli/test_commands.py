@@ -34,10 +34,20 @@ def test_help_imports_nothing_heavy():
         ("methods group_gml", "Did you mean 'group_glm'?"),
         ("init case_control", "Did you mean 'case-control'?"),
         ("simulate data --effect 2", "effect: got '2'"),
+        ("simulate data --n-states 4", "n_states: got '4'"),
+        ("simulate data --model simbt", "invalid choice: 'simbt'"),
+        ("simulate data --format images", "--format applies only to --model simtb"),
+        ("simulate data --dwell 30", "--dwell applies only to --model simtb"),
+        ("simulate data --model simtb --voxel-size 5", "--voxel-size applies only to --model fmriprep"),
+        ("simulate data --model simtb --cnr 2", "--cnr applies only to --model simtb --format images"),
+        ("simulate data --model simtb --format images --noise 0", "--noise applies only to"),
+        ("simulate data --model simtb --dwell nan", "dwell: got 'nan'"),
+        ("simulate data --model simtb --format images --image-size 256 --n-volumes 999", "lower n_volumes"),
     ],
 )
 def test_a_wrong_command_exits_with_2_and_advice(connflow, command, message):
     assert message in connflow(*command.split(), status=2).text
+    assert not Path("data").exists()
 
 
 def test_methods_lists_the_catalogue_and_each_methods_keys(connflow):
@@ -74,3 +84,9 @@ def test_simulate_is_repeatable_and_overwrites_nothing_else(connflow):
     write("mine/participants.tsv", "precious")
     assert "already holds" in connflow("simulate", "mine", status=2).text
     assert Path("mine/participants.tsv").read_text() == "precious"
+
+
+def test_the_demo_finds_the_planted_edges_and_states(connflow):
+    text = connflow("demo").text
+    assert "Found 4 of the 4 planted edges at FWE 0.05, and 0 others." in text
+    assert int(re.search(r"3 planted states in (\d+)% of", text)[1]) >= 80
