@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from connflow.labeled import Array
+from connflow.errors import InputError
+from connflow.labeled import Array, LabeledArray
+from connflow.methods.filters import Band, bridged, butterworth
 from connflow.methods.linear_model import orthonormal
-
-Band = tuple[float | None, float | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +27,34 @@ class Denoiser:
     interpolation: str
     compcor_source: str | None
     notes: list[str]
+
+    @classmethod
+    def of(cls, denoised: LabeledArray, design: LabeledArray | None, repetition_time: float) -> "Denoiser":
+        """The denoising that gave these signals, from their metadata and their regressors."""
+        about, kept = denoised.metadata, np.isfinite(denoised.values).any(axis=1)
+        if design is None and about.get("ConfoundRegressors"):
+            raise InputError(
+                "These signals were denoised by regression, and filtering them alone would bring the confounds back; "
+                "give their design too."
+            )
+        if design is not None and (len(design.values) != len(kept) or not np.isfinite(design.values[kept]).all()):
+            raise InputError(
+                f"The design needs a full row for each kept volume. It has {len(design.values)} rows, and the signals "
+                f"have {len(kept)}; check that it belongs to this run."
+            )
+        regressors = {} if design is None else dict(zip(design.columns, design.values.T, strict=True))
+        band = about.get("Filter", {})
+        return cls(
+            regressors, kept, about.get("Quality", {}).get("n_dropped", 0), repetition_time,
+            (band.get("HighPass"), band.get("LowPass")), about.get("FilterOrder", 2), about.get("Detrend", False),
+            about.get("Interpolation", "linear"), None, [],
+        )  # fmt: skip
+
+    @cached_property
+    def removed(self) -> Array:
+        """Kept volumes x everything that was regressed out, the mean included."""
+        trends = np.vander(np.flatnonzero(self.kept) - len(self.kept) / 2, 1 + self.detrend)
+        return np.hstack([trends, self._basis]) if self.regressors else trends
 
     @cached_property
     def design(self) -> Array:
@@ -71,25 +99,10 @@ class Denoiser:
             ramp = (times - times.mean()) / np.linalg.norm(times - times.mean())
             values -= np.outer(ramp, ramp @ values)
         if any(self.band) and values.size:
-            values = self._filter(self._fill(times, values))[times - self.n_dropped]
+            whole = bridged(times, values, np.arange(self.n_dropped, len(self.kept)), self.interpolation)
+            values = butterworth(whole, self.band, self.filter_order, self.repetition_time)[times - self.n_dropped]
             values -= values.mean(axis=0)
         return values
-
-    def _fill(self, times: Array, values: Array) -> Array:
-        """An unbroken series for the filter. Censored ends hold the nearest kept value."""
-        from scipy.interpolate import CubicSpline, make_interp_spline
-
-        curve = CubicSpline(times, values) if self.interpolation == "spline" else make_interp_spline(times, values, 1)
-        return curve(np.clip(np.arange(self.n_dropped, len(self.kept)), times[0], times[-1]))
-
-    def _filter(self, values: Array) -> Array:
-        from scipy.signal import butter, sosfiltfilt
-
-        high, low = self.band
-        kind, edges = ("bandpass", self.band) if high and low else ("highpass", high) if high else ("lowpass", low)
-        sections = butter(self.filter_order, edges, kind, fs=1 / self.repetition_time, output="sos")
-        short = len(values) <= 3 * (2 * len(sections) + 1)
-        return sosfiltfilt(sections, values, axis=0, padlen=len(values) - 1 if short else None)
 
 
 #: What is measured of every run. These are covariates too.

@@ -8,7 +8,8 @@ from annotated_types import Ge, Le, MinLen
 from connflow.errors import Excluded, InputError, counted
 from connflow.labeled import Array, LabeledArray, as_labeled
 from connflow.methods.confounds import Confounds, drop_short_stretches, select_regressors
-from connflow.methods.denoiser import Band, Denoiser, quality_measures
+from connflow.methods.denoiser import Denoiser, quality_measures
+from connflow.methods.filters import Band, check_band
 from connflow.methods.strategies import STRATEGIES, Strategy, strategy_name
 from connflow.parameters import Method, NonNegative
 
@@ -115,13 +116,8 @@ class Denoising(Method):
         self.check_parameters()
         if not repetition_time > 0:
             raise InputError(f"repetition_time is {repetition_time}; give it in seconds.")
-        band, nyquist = (self.high_pass or None, self.low_pass or None), 0.5 / repetition_time
-        for name, cutoff in zip(("high_pass", "low_pass"), band, strict=True):
-            if cutoff and cutoff >= nyquist:
-                raise InputError(
-                    f"{name} is {cutoff} Hz, but a repetition time of {repetition_time} s resolves only "
-                    f"frequencies under {nyquist:.4g} Hz (Nyquist); lower the cut-off."
-                )
+        band = self.high_pass or None, self.low_pass or None
+        check_band(band, repetition_time)
         n_dropped, kept = self.volumes(confounds, n_volumes)
         from_image = self.needs_image(confounds)
         if from_image and compcor and compcor.metadata.get("UnusedVolumes") != np.flatnonzero(~kept).tolist():
@@ -208,6 +204,9 @@ class Denoising(Method):
             "ConfoundRegressors": list(denoiser.regressors),
             "CompCorSource": denoiser.compcor_source,
             "Filter": dict(zip(("HighPass", "LowPass"), denoiser.band, strict=True)),
+            "FilterOrder": self.filter_order,
+            "Interpolation": self.interpolation,
+            "Detrend": self.detrend,
             "FramewiseDisplacementThreshold": None if motion is None else self.motion_limit or None,
             "FramewiseDisplacement": None if motion is None else np.nan_to_num(motion).round(4).tolist(),
             "CensoredVolumes": (np.flatnonzero(~denoiser.kept)[denoiser.n_dropped :]).tolist(),

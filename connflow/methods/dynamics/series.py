@@ -43,10 +43,12 @@ class TimedSignals:
 
     def filled(self, *, standardise: bool = True) -> Array:
         """Volumes x all regions, with zeros in the gaps and for the regions that are not usable."""
-        values = np.where(self.kept[:, None] & self.usable, self.source.values, 0).astype(float, copy=False)
+        values = np.array(self.source.values, float, order="C")
+        values[~self.kept], values[:, ~self.usable], count = 0, 0, self.kept.sum()
         if standardise:
-            values -= self.kept[:, None] * (values.sum(axis=0) / self.kept.sum())
-            values /= np.where(self.usable, np.sqrt(np.einsum("tr,tr->r", values, values) / self.kept.sum()), 1)
+            values -= values.sum(axis=0) / count
+            values[~self.kept] = 0
+            values *= np.where(self.usable, np.einsum("tr,tr->r", values, values) / count, 1) ** -0.5
         return values
 
     def allocate(self, n_windows: int, dtype: Any) -> Array:

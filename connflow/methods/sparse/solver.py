@@ -42,12 +42,26 @@ class SparseProblem:
     """The runs' z-scores, weighted by their lengths. Each solution starts from the one before."""
 
     def __init__(self, scores: Sequence[Array]) -> None:
-        size = scores[0].shape[1]
         lengths = np.array([len(run) for run in scores], float)
-        self.weights, self._samples, squares = lengths / lengths.sum(), np.empty((len(scores), size, size)), 0
-        for sample, run, weight in zip(self._samples, scores, self.weights, strict=True):
+        samples = np.empty((len(scores), *[scores[0].shape[1]] * 2))
+        for sample, run in zip(samples, scores, strict=True):
             sample[:] = correlation(run)
-            squares += (weight * sample) ** 2
+        self._pose(samples, lengths / lengths.sum())
+
+    @classmethod
+    def of_correlation(cls, matrix: Array, near: "SparseProblem | None" = None) -> "SparseProblem":
+        """One correlation matrix. The solution of a problem that is `near` it makes the start, and is used up."""
+        problem = cls.__new__(cls)
+        problem._pose(matrix[None], np.ones(1))
+        if near and np.isfinite(near._alpha):
+            start = near._covariances - near._samples + matrix
+            if np.isfinite(log_determinant(start[0])):
+                problem._covariances, problem._coefficients, problem._alpha = start, near._coefficients, near._alpha
+        return problem
+
+    def _pose(self, samples: Array, weights: Array) -> None:
+        self._samples, self.weights = samples, weights
+        squares = sum((weight * sample) ** 2 for sample, weight in zip(samples, weights, strict=True))
         self.largest_alpha = max(float(np.sqrt(np.triu(squares, 1).max())), 1e-12)
         """From here up, no edge is left."""
         self._alpha = np.inf

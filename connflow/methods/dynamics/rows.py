@@ -1,0 +1,85 @@
+"""A table of windows that may be larger than the memory allowed."""
+
+import mmap
+import os
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from connflow.labeled import Array
+
+_MB = 2**20
+#: Beside the table: the interpreter with its libraries, and the samples and medians of clustering.
+_OVERHEAD_MB, _OVERHEAD_SHARE = 500, 0.3
+
+
+class Memory(NamedTuple):
+    """What a fit may use. By default, half of the machine's memory and the system's temporary folder."""
+
+    megabytes: float | None = None
+    folder: Path | None = None
+
+
+def megabytes_to_hold(n_values: float) -> float:
+    """To fit so many single-precision values without a file."""
+    return _OVERHEAD_MB + (1 + _OVERHEAD_SHARE) * 4 * n_values / _MB
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Windows x edges. Walk it by `spans`, so that of a mapped file only a piece at a time stays in memory."""
+
+    values: Array
+    spare_bytes: int = 2**30
+    """For the largest temporary array."""
+    mapping: mmap.mmap | None = None
+
+    @classmethod
+    def empty(cls, n_rows: int, n_columns: int, memory: Memory) -> "Rows":
+        limit = memory.megabytes or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2 / _MB
+        spare, size = int(max((limit - _OVERHEAD_MB) / 8, 8) * _MB), 4 * n_rows * n_columns
+        if megabytes_to_hold(n_rows * n_columns) <= limit or size <= spare:
+            return cls(np.empty((n_rows, n_columns), np.float32), spare)
+        # The file has no name, so nothing is left behind even by a kill.
+        with tempfile.TemporaryFile(dir=memory.folder) as file:
+            # Room is taken now: on a full disk, a write to the mapping would kill the process without a word.
+            getattr(os, "posix_fallocate", lambda *_: file.truncate(size))(file.fileno(), 0, size)
+            mapping = mmap.mmap(file.fileno(), size)
+        return cls(np.frombuffer(mapping, np.float32).reshape(n_rows, n_columns), spare, mapping)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def spans(self, most_rows: int | None = None) -> Iterator[slice]:
+        height = max(self.spare_bytes // self.values[0].nbytes, 1) if self.mapping else len(self)
+        for top in range(0, len(self), height):
+            end = min(top + height, len(self))
+            for start in range(top, end, most_rows or height):
+                yield slice(start, min(start + (most_rows or height), end))
+            self.release()
+
+    def among(self, chosen: Array) -> Iterator[slice]:
+        """Sorted row numbers, cut into the pieces that lie in one span."""
+        for span in self.spans():
+            if (piece := slice(*np.searchsorted(chosen, [span.start, span.stop]))).start < piece.stop:
+                yield piece
+
+    def release(self) -> None:
+        """Hand a mapped file's pages back to the system, which keeps them only while it has room."""
+        if self.mapping:
+            self.mapping.madvise(mmap.MADV_DONTNEED)
+
+    def take(self, chosen: Array) -> "Rows":
+        """A single-precision copy of these rows, which are sorted."""
+        copy = np.empty((len(chosen), self.values.shape[1]), np.float32)
+        for piece in self.among(chosen):
+            for at in range(piece.start, piece.stop):
+                copy[at] = self.values[chosen[at]]
+        return Rows(copy, self.spare_bytes)
+
+    def column_means(self) -> Array:
+        return sum(self.values[span].sum(axis=0, dtype=float) for span in self.spans()) / np.float64(len(self))

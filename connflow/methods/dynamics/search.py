@@ -1,0 +1,127 @@
+"""Finding states: starts on exemplars, the number of states, and how well the states repeat."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from connflow.errors import InputError, counted
+from connflow.labeled import Array
+from connflow.methods.dynamics.kmeans import Clustering, Space
+from connflow.methods.threads import in_threads
+
+#: Neighbouring windows are much alike, so every eighth tells nearly as well as all which start is best.
+_THINNING = 8
+_FEWEST_SAMPLED, _MOST_SAMPLED = 1000, 5000
+_EXEMPLARS_PER_STATE = 10
+#: For what is fitted many times: each number of states, and each half of the people.
+FEW_STARTS = 5
+
+
+def find_exemplars(spreads: Array, breaks: Array) -> Array:
+    """The windows whose SD across edges exceeds their neighbours'. `breaks` marks those that follow no other."""
+    rising, falling = np.diff(spreads, prepend=0) > 0, np.diff(spreads, append=0) < 0
+    return np.flatnonzero((rising | breaks) & (falling | np.append(breaks[1:], True)))
+
+
+class Search:
+    """Starts are compared on the exemplars and a thinned sample; only the best is iterated on every window."""
+
+    def __init__(self, space: Space, breaks: Array, max_iter: int, seed: int, n_threads: int) -> None:
+        self.space, self._breaks, self._max_iter, self._seed, self._n_threads = space, breaks, max_iter, seed, n_threads
+        affordable = space.rows.spare_bytes // (4 * space.rows.values.shape[1])
+        self._most = min(_MOST_SAMPLED, max(affordable, _FEWEST_SAMPLED // 4))
+
+    def _thinned(self, rows: Array, count: int) -> Array:
+        count = min(count, self._most, len(rows))
+        return rows[np.arange(count) * len(rows) // count]
+
+    @cached_property
+    def exemplar_rows(self) -> Array:
+        return self._thinned(find_exemplars(self.space.moments[1], self._breaks), self._most)
+
+    @cached_property
+    def _sample_rows(self) -> Array:
+        return self._thinned(np.arange(len(self.space)), max(len(self.space) // _THINNING, _FEWEST_SAMPLED))
+
+    @cached_property
+    def _spaces(self) -> tuple[Space, Space]:
+        return self.space.take(self.exemplar_rows), self.space.take(self._sample_rows)
+
+    def _best(self, spaces: Sequence[Space], n_states: int, n_starts: int, *purpose: int) -> Clustering:
+        """Each start goes through the spaces in turn. Too few exemplars are passed over."""
+        spaces = [space for space in spaces[:-1] if len(space) >= _EXEMPLARS_PER_STATE * n_states] + [spaces[-1]]
+        if len(spaces[-1]) < n_states:
+            raise InputError(f"{counted(len(spaces[-1]), 'window')} cannot make {n_states} states; ask for fewer.")
+
+        def attempt(start: int) -> Clustering:
+            centres = spaces[0].seeds(n_states, np.random.default_rng([self._seed, start, *purpose]))
+            for space in spaces:
+                centres = (found := space.cluster(centres, self._max_iter)).centres
+            return found
+
+        best = min(in_threads(attempt, range(n_starts), self._n_threads), key=lambda found: found.objective)
+        return spaces[-1].repaired(best, self._max_iter, np.random.default_rng([self._seed, n_starts, *purpose]))
+
+    def states(self, n_states: int, n_starts: int) -> Clustering:
+        return self.space.cluster(self._best(self._spaces, n_states, n_starts).centres, self._max_iter)
+
+    def elbow_curve(self, most_states: int, n_starts: int) -> Array:
+        """`elbow_index` for 2, 3, ... states: on the exemplars, if there are enough of them."""
+        exemplars, sample = self._spaces
+        space = exemplars if len(exemplars) >= _EXEMPLARS_PER_STATE * most_states else sample
+        counts = range(2, most_states + 1)
+        return np.array([elbow_index(self._best([space], count, min(n_starts, FEW_STARTS))) for count in counts])
+
+    def split_halves(self, centres: Array, people: Array, n_splits: int, n_starts: int) -> Array:
+        """Splits x states x (r, r without the mean window), between states found in two halves of the people."""
+        agreement, mean = np.full((n_splits, len(centres), 2), np.nan), self.space.rows.column_means()
+        owners = people[self.exemplar_rows], people[self._sample_rows]
+        for split in range(n_splits):
+            side, halves = np.random.default_rng([self._seed, split, 1]).permutation(people.max() + 1) % 2, []
+            if np.bincount(side[owners[1]], minlength=2).min() < 2 * len(centres):
+                continue
+            for half in (0, 1):
+                members = [np.flatnonzero(side[whose] == half) for whose in owners]
+                spaces = [space.take(rows) for space, rows in zip(self._spaces, members, strict=True)]
+                halves.append(self._best(spaces, len(centres), min(n_starts, FEW_STARTS), 2, split, half).centres)
+            one, other = halves[0] - mean, matched(halves[1] - mean, halves[0] - mean)
+            order = matching(one + other, centres - mean)
+            pairs = row_correlations(one + mean, other + mean), row_correlations(one, other)
+            agreement[split] = np.column_stack(pairs)[order]
+        return agreement
+
+
+def elbow_index(found: Clustering) -> float:
+    """The mean over states of (summed distance of its members to it) / (summed distance of the others to it)."""
+    within = np.bincount(found.labels, found.costs[np.arange(len(found.labels)), found.labels])
+    return float(np.mean(within / (found.costs.sum(axis=0) - within)))
+
+
+def find_elbow(curve: Array) -> int:
+    """The number of states at which two joined straight lines fit the curve best. It starts at 2 states."""
+    counts = np.arange(2, len(curve) + 2)
+
+    def misfit(knee: int) -> float:
+        lines = np.column_stack([np.ones(len(curve)), counts, np.maximum(counts - knee, 0)])
+        return float(np.linalg.norm(curve - lines @ np.linalg.lstsq(lines, curve)[0]))
+
+    return min(counts[1:-1].tolist(), key=misfit)
+
+
+def matching(centres: Array, to: Array) -> Array:
+    """The order of `centres` in which they lie closest to those of `to`."""
+    from scipy.optimize import linear_sum_assignment
+    from scipy.spatial.distance import cdist
+
+    return linear_sum_assignment(cdist(to, centres, "sqeuclidean"))[1]
+
+
+def matched(centres: Array, to: Array) -> Array:
+    return centres[matching(centres, to)]
+
+
+def row_correlations(one: Array, other: Array) -> Array:
+    one, other = (side - side.mean(axis=1, keepdims=True) for side in (one, other))
+    with np.errstate(invalid="ignore"):
+        return np.sum(one * other, axis=1) / np.sqrt(np.sum(one**2, axis=1) * np.sum(other**2, axis=1))
