@@ -1,5 +1,6 @@
 """`LabeledArray`: the one shape that every result has."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -97,3 +98,15 @@ def as_labeled(data: Any, axes: tuple[str, str]) -> LabeledArray:
         raise InputError(f"Expected a {axes[0]} x {axes[1]} array, but got the shape {values.shape}.")
     columns = data.columns.astype(str) if isinstance(data, pd.DataFrame) else numbered(values.shape[1])
     return LabeledArray(values, axes, {axes[1]: columns})
+
+
+def vector_of(measures: Mapping[str, Any], metadata: dict[str, Any]) -> LabeledArray:
+    """Named numbers."""
+    values = np.array(list(measures.values()), float)
+    return LabeledArray(values, ("measure",), {"measure": pd.Index(list(measures))}, metadata)
+
+
+def table_of(columns: Mapping[str, Any], axis: str, rows: Any, metadata: dict[str, Any]) -> LabeledArray:
+    """Named columns of numbers. `rows` are the labels along `axis`, or None."""
+    labels = {"statistic": pd.Index(list(columns))} | ({} if rows is None else {axis: pd.Index(rows)})
+    return LabeledArray(np.column_stack(list(columns.values())).astype(float), (axis, "statistic"), labels, metadata)

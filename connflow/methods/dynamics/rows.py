@@ -6,10 +6,11 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from connflow.errors import InputError
 from connflow.labeled import Array
 
 _MB = 2**20
@@ -83,3 +84,46 @@ class Rows:
 
     def column_means(self) -> Array:
         return sum(self.values[span].sum(axis=0, dtype=float) for span in self.spans()) / np.float64(len(self))
+
+
+def plain_rows(windows: Any) -> tuple[Array, Array, Array]:
+    """Windows x edges, or several runs of them, as one table. Also which rows hold anything, and which of those
+    follow no other."""
+    several = np.ndim(windows) == 3 if isinstance(windows, np.ndarray) else isinstance(windows, list | tuple)
+    runs = list(windows) if several and len(windows) and len(np.shape(windows[0])) == 2 else [windows]
+    layouts = {(np.shape(run)[1:], *getattr(run, "metadata", {}).get("EdgeRegions", ())) for run in runs}
+    if len(layouts) > 1 or len(np.shape(runs[0])) != 2 or not all(np.shape(runs[0])):
+        raise InputError("Expected windows x edges, or a list of them with the same edges in the same order.")
+    table = np.asarray(runs[0]) if len(runs) == 1 else np.concatenate(runs)
+    table = np.ascontiguousarray(table, np.float32 if table.dtype == np.float32 else float)
+    present = np.isfinite(table @ np.ones(table.shape[1], table.dtype))
+    for row in np.flatnonzero(~present):
+        present[row] = np.isfinite(table[row]).any()
+    starts = np.cumsum([0, *(np.shape(run)[0] for run in runs)])
+    at = np.flatnonzero(present)
+    return table, present, (np.diff(at, prepend=-2) > 1) | np.isin(at, starts)
+
+
+def complete_part(table: Array, present: Array, among: Array | bool = True) -> tuple[Rows, Array]:
+    """The present rows, in those columns `among` the allowed that they all have; and which those are."""
+    table = table if present.all() else table[present]
+    columns = np.isfinite(np.ones(len(table), table.dtype) @ table) & among
+    if not len(table) or not columns.any():
+        raise InputError("No edge has a value in every window.")
+    return Rows(table if columns.all() else np.ascontiguousarray(table[:, columns])), columns
+
+
+def fitted_part(windows: Any, fitted: Array) -> tuple[Rows, Array, Array]:
+    """What new windows share with the rows x edges of a fit; and which of their rows and columns that is."""
+    table, present, _ = plain_rows(windows)
+    if table.shape[1] != fitted.shape[1]:
+        raise InputError(f"The fit had {fitted.shape[1]} edges, but these windows have {table.shape[1]}.")
+    rows, columns = complete_part(table, present, np.isfinite(fitted[0]))
+    return rows, present, columns
+
+
+def widened(values: Array, columns: Array) -> Array:
+    """With NaN in the columns that were left out."""
+    whole = np.full((len(values), len(columns)), np.nan, values.dtype)
+    whole[:, columns] = values
+    return whole
