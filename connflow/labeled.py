@@ -106,7 +106,16 @@ def vector_of(measures: Mapping[str, Any], metadata: dict[str, Any]) -> LabeledA
     return LabeledArray(values, ("measure",), {"measure": pd.Index(list(measures))}, metadata)
 
 
+def _as_index(labels: Any) -> pd.Index:
+    return labels if isinstance(labels, pd.Index) else pd.Index(labels)
+
+
 def table_of(columns: Mapping[str, Any], axis: str, rows: Any, metadata: dict[str, Any]) -> LabeledArray:
     """Named columns of numbers. `rows` are the labels along `axis`, or None."""
-    labels = {"statistic": pd.Index(list(columns))} | ({} if rows is None else {axis: pd.Index(rows)})
+    labels = {"statistic": pd.Index(list(columns))} | ({} if rows is None else {axis: _as_index(rows)})
     return LabeledArray(np.column_stack(list(columns.values())).astype(float), (axis, "statistic"), labels, metadata)
+
+
+def exclusion(reason: str, **metadata: Any) -> LabeledArray:
+    """What takes the place of a result that a quality rule left out. Loading it raises `Excluded`."""
+    return LabeledArray(np.empty(0), ("nothing",), {}, metadata | {"Excluded": reason})

@@ -25,6 +25,7 @@ _OPTIONS = {
     "input": [
         ("--participants", "input.participants", "TABLE", "covariates (default: the manifest's, or participants.tsv)"),
         ("--regions", "input.regions", "TABLE", "names, networks and coordinates of supplied signals"),
+        ("--events", "input.events", "FOLDER", "BIDS folder with the runs' events (default: the manifest's, or INPUT)"),
         ("--participant-label", "input.participant_label", "LABEL...", "only these participants"),
         ("--session-label", "input.session_label", "LABEL...", "only these sessions"),
         ("--task-id", "input.task_id", "TASK...", "only these tasks"),

@@ -10,7 +10,13 @@ from .group_sparse import EstimateCohortConnectivity as EstimateCohortConnectivi
 from .group_sparse import FitGroupSparse as FitGroupSparse
 from .group_summaries import AverageMatrices as AverageMatrices
 from .group_summaries import MeasureQCFC as MeasureQCFC
+from .group_summaries import SummariseMeasures as SummariseMeasures
 from .integration import MeasureCohortIntegration as MeasureCohortIntegration
 from .integration import MeasureIntegration as MeasureIntegration
 from .single_case import CompareCases as CompareCases
+from .states import FitMetastates as FitMetastates
+from .states import FitStates as FitStates
+from .states import MeasureOccupancy as MeasureOccupancy
+from .stationarity import RunStationarityTest as RunStationarityTest
 from .tangent import FitTangent as FitTangent
+from .windows import EstimateWindows as EstimateWindows

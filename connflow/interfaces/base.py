@@ -10,8 +10,8 @@ from connflow import __version__
 from connflow.errors import Excluded
 from connflow.interfaces.hashing import code_digest, describe
 from connflow.interfaces.telemetry import no_telemetry
-from connflow.io.arrays import exclusion, save_array
-from connflow.labeled import LabeledArray
+from connflow.io.arrays import save_array
+from connflow.labeled import LabeledArray, exclusion
 from connflow.methods.threads import one_blas_thread
 from connflow.parameters import Method
 
@@ -47,6 +47,12 @@ def output_file(desc: str = "") -> Any:
 
 def thread_count() -> Any:
     return traits.Range(low=1, value=1, usedefault=True, nohash=True, desc="Threads; they do not change the result.")
+
+
+def memory_limit() -> Any:
+    return traits.Range(
+        low=1, nohash=True, desc="Megabytes; what does not fit is mapped from a file. By default half of all."
+    )
 
 
 class InputSpec(nipype.BaseInterfaceInputSpec):

@@ -1,6 +1,7 @@
 """The inputs and outputs of everything that fits runs together."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -21,10 +22,13 @@ class CohortInputSpec(InputSpec):
 
 
 class Runs:
-    """The files of a `CohortInputSpec`, less those of runs that a quality rule excluded."""
+    """The files of a `CohortInputSpec`, or the given ones, less those of runs that a quality rule excluded."""
 
-    def __init__(self, inputs: CohortInputSpec) -> None:
-        self._all = [load_array(path, allow_excluded=True) for path in inputs.timeseries]
+    def __init__(
+        self, inputs: InputSpec, files: list[str] | None = None, read: Callable[[str], Any] | None = None
+    ) -> None:
+        read = read or partial(load_array, allow_excluded=True)
+        self._all = [read(path) for path in (inputs.timeseries if files is None else files)]
         numbered = [{"participant_id": str(at + 1)} for at in range(len(self._all))]
         table = run_table(inputs.runs if isdefined(inputs.runs) else numbered)
         if len(table) != len(self._all) or "participant_id" not in table:
@@ -39,11 +43,12 @@ class Runs:
             "n_threads": inputs.num_threads,
         }
 
-    def fit(self, compute: Callable[..., Any], model: str, **options: Any) -> Results:
-        """`compute`'s first result is the output `model`. The rest are per run; exclusions keep their place."""
-        first, *lists = (fit := compute(self.arrays, **self.options, **options))
-        outputs = {
-            name: [array if "Excluded" in array.metadata else next(results) for array in self._all]
-            for name, results in zip(fit._fields[1:], map(iter, lists), strict=True)
-        }
-        return {model: first} | outputs
+    def fit(self, compute: Callable[..., Any], model: str, *, each: int = 1, **options: Any) -> Results:
+        """`compute`'s first result is the output `model`, and the rest keep their names. From number `each` on they
+        are per run, and exclusions keep their place."""
+        fit = compute(self.arrays, **self.options, **options)
+        outputs = dict(zip((model, *fit._fields[1:]), fit, strict=True))
+        for name in fit._fields[each:]:
+            results = iter(outputs[name])
+            outputs[name] = [array if "Excluded" in array.metadata else next(results) for array in self._all]
+        return outputs

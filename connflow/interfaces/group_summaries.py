@@ -1,10 +1,10 @@
-"""Group mean matrices and QC-FC."""
+"""Group means and QC-FC."""
 
 from pathlib import Path
 
 from connflow.interfaces.base import Interface, OutputSpec, Results, from_inputs, output_file, parameters_of, traits
 from connflow.interfaces.features import GroupInputSpec, load_group
-from connflow.methods.group_summaries import QCFC, GroupMean
+from connflow.methods.group_summaries import QCFC, GroupMean, GroupMeasures
 
 
 @parameters_of(GroupMean)
@@ -24,6 +24,27 @@ class AverageMatrices(Interface):
 
     def _compute(self, folder: Path) -> Results:
         return {"means": from_inputs(GroupMean, self.inputs).compute(*load_group(self.inputs))}
+
+
+@parameters_of(GroupMeasures)
+class _SummariseMeasuresInputSpec(GroupInputSpec):
+    pass
+
+
+class _SummariseMeasuresOutputSpec(OutputSpec):
+    table = output_file("Runs x measures.")
+    summary = output_file("Each measure's n, mean and SD in each group.")
+
+
+class SummariseMeasures(Interface):
+    """Per-run measures by group, counting each participant once."""
+
+    input_spec = _SummariseMeasuresInputSpec
+    output_spec = _SummariseMeasuresOutputSpec
+
+    def _compute(self, folder: Path) -> Results:
+        table, summary = from_inputs(GroupMeasures, self.inputs).compute(*load_group(self.inputs))
+        return {"table": table, "summary": summary}
 
 
 @parameters_of(QCFC)

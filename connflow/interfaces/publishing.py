@@ -52,8 +52,8 @@ class Destination:
         contents: dict[Path, bytes] = {}
         if "Excluded" in main:
             record.status, record.reason, results = "excluded", main["Excluded"], []
-        # A source that was itself excluded has no file.
-        present = {uri: source for uri, source in self.sources.items() if results or source or uri in told}
+        # A source that was itself excluded has no file, and neither has the design of a run without confounds.
+        present = {uri: source for uri, source in self.sources.items() if source or uri in told}
         record.sources = checksums(present, told)
         provenance = origin(self.parameters, record.sources)
         for (output, template), arrays in zip(self.targets, results, strict=False):

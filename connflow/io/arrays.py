@@ -5,6 +5,8 @@ import io
 import json
 import re
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -40,11 +42,6 @@ def save_array(array: LabeledArray, path: Path) -> Path:
     return path
 
 
-def exclusion(reason: str, **metadata: Any) -> LabeledArray:
-    """What takes the place of a result that a quality rule left out. Loading it raises `Excluded`."""
-    return LabeledArray(np.empty(0), ("nothing",), {}, metadata | {"Excluded": reason})
-
-
 def load_array(path: Path | str, *, allow_excluded: bool = False) -> LabeledArray:
     """Read a result of connflow, or a user's own signals, matrix or feature table."""
     path = Path(path)
@@ -57,6 +54,12 @@ def load_array(path: Path | str, *, allow_excluded: bool = False) -> LabeledArra
     if "Excluded" in array.metadata and not allow_excluded:
         raise Excluded(array.metadata["Excluded"])
     return array
+
+
+def load_metadata(path: Path) -> dict[str, Any]:
+    """Of an ``.npz``, without reading its values."""
+    with _opened(path) as (_, sidecar):
+        return _content(path, sidecar)
 
 
 def _label_names(axis: str, index: pd.Index) -> list[str]:
@@ -108,20 +111,25 @@ def _content(path: Path, sidecar: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in sidecar.items() if key not in _LAYOUT_KEYS}
 
 
-def _load_npz(path: Path) -> LabeledArray:
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """An ``.npz``, and the sidecar inside it."""
     try:
         with reading(path), np.load(path, allow_pickle=False) as file:
-            sidecar = json.loads(file["metadata"].item())
-            metadata = _content(path, sidecar)
-            labels = {
-                axis: _index(axis, names, file[f"labels_{axis}"].tolist())
-                for axis, names in sidecar["LabelNames"].items()
-            }
-            return LabeledArray(file["values"], tuple(sidecar["Axes"]), labels, metadata)
+            yield file, json.loads(file["metadata"].item())
     except InputError:
         raise
-    except (KeyError, ValueError, EOFError, zipfile.BadZipFile):
+    except (KeyError, TypeError, ValueError, EOFError, zipfile.BadZipFile):
         raise InputError(f"{path} is damaged or not from connflow; give signals as .npy or TSV.") from None
+
+
+def _load_npz(path: Path) -> LabeledArray:
+    with _opened(path) as (file, sidecar):
+        metadata = _content(path, sidecar)
+        labels = {
+            axis: _index(axis, names, file[f"labels_{axis}"].tolist()) for axis, names in sidecar["LabelNames"].items()
+        }
+        return LabeledArray(file["values"], tuple(sidecar["Axes"]), labels, metadata)
 
 
 def _load_tsv(path: Path, sidecar: dict[str, Any]) -> LabeledArray:

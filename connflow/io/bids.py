@@ -63,6 +63,8 @@ class Run:
     """Why this run cannot be processed."""
     absent: list[str] = field(default_factory=list)
     """At the group level: the roles of files that its results were made from, and that are not here."""
+    events: Path | None = None
+    """Apart from `files`, since only some analyses depend on it."""
 
     @property
     def name(self) -> str:

@@ -53,12 +53,13 @@ def _run(table: Table, names: dict[str, str], numbers: dict[str, Array], row: in
     cells = {key: cell for key, name in names.items() if not is_missing(cell := table.columns[name][row])}
     files = {
         key: (table.path.parent / Path(cells[key].replace("\\", "/")).expanduser()).absolute()
-        for key in _FILES
+        for key in (*_FILES, "events")
         if key in cells
     }
+    events = files.pop("events", None)
     seconds, high, low = (float(numbers[key][row]) if numbers[key][row] > 0 else None for key in _NUMBERS)
     space = cells.get("space") or (entities_of(files["bold"]).get("space") if "bold" in files else None)
-    run = Run(entities, files, seconds, space, (high, low))
+    run = Run(entities, files, seconds, space, (high, low), events=events)
     where = f"{table.path}, line {table.lines[row]}"
     if ("bold" in files) == ("timeseries" in files):
         run.problems.append(f"{where}: give either a bold or a timeseries file.")

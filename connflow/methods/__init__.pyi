@@ -2,6 +2,14 @@ from .compcor import CompCor as CompCor
 from .connectivity import Connectivity as Connectivity
 from .denoiser import Denoiser as Denoiser
 from .denoising import Denoising as Denoising
+from .dynamics.metastates import Metastates as Metastates
+from .dynamics.occupancy import StateOccupancy as StateOccupancy
+from .dynamics.rows import Memory as Memory
+from .dynamics.series import variability as variability
+from .dynamics.states import States as States
+from .dynamics.stationarity import StationarityTest as StationarityTest
+from .dynamics.surrogates import randomise_phases as randomise_phases
+from .dynamics.windows import SlidingWindow as SlidingWindow
 from .estimator_comparison import EstimatorComparison as EstimatorComparison
 from .extraction import Extraction as Extraction
 from .features import feature_table as feature_table
@@ -11,7 +19,10 @@ from .group_glm import GroupGLM as GroupGLM
 from .group_sparse import GroupSparse as GroupSparse
 from .group_summaries import QCFC as QCFC
 from .group_summaries import GroupMean as GroupMean
+from .group_summaries import GroupMeasures as GroupMeasures
 from .integration import Integration as Integration
+from .simtb import SimTB as SimTB
+from .simtb import four_state_demo as four_state_demo
 from .simulation import Simulation as Simulation
 from .single_case import SingleCase as SingleCase
 from .tangent import Tangent as Tangent

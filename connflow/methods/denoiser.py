@@ -31,7 +31,7 @@ class Denoiser:
     @classmethod
     def of(cls, denoised: LabeledArray, design: LabeledArray | None, repetition_time: float) -> "Denoiser":
         """The denoising that gave these signals, from their metadata and their regressors."""
-        about, kept = denoised.metadata, np.isfinite(denoised.values).any(axis=1)
+        about, kept = denoised.metadata, np.asarray(np.isfinite(denoised.values).any(axis=1))
         if design is None and about.get("ConfoundRegressors"):
             raise InputError(
                 "These signals were denoised by regression, and filtering them alone would bring the confounds back; "

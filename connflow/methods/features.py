@@ -1,6 +1,7 @@
 """The feature table: any per-run result as a row per run and a column per labelled feature."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
+from fnmatch import fnmatchcase
 from functools import partial
 from itertools import product
 from typing import Any, Protocol, runtime_checkable
@@ -8,7 +9,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 import pandas as pd
 
-from connflow.errors import InputError, listing
+from connflow.errors import InputError, listing, suggest
 from connflow.labeled import RUN_COLUMNS, Array, LabeledArray, as_labeled, numbered
 
 _MUST_AGREE = {
@@ -148,6 +149,23 @@ def as_feature_table(data: Any) -> LabeledArray:
             runs = pd.MultiIndex.from_frame(data.index.to_frame().astype(str))
             return LabeledArray(data.to_numpy(float), ("run", "feature"), {"run": runs, "feature": data.columns})
     return as_labeled(data, ("run", "feature"))
+
+
+def select_features(table: LabeledArray, patterns: Sequence[str] | None) -> LabeledArray:
+    """The columns with a name, or with a part such as a region, that matches one of the shell patterns."""
+    if patterns is None:
+        return table
+    parts = [table.columns.get_level_values(at).astype(str) for at in range(table.columns.nlevels)]
+    names, chosen = list(dict.fromkeys(name for part in parts for name in part.unique())), []
+    for pattern in patterns:
+        if not (
+            found := [name for name in names if name == pattern or fnmatchcase(name.casefold(), pattern.casefold())]
+        ):
+            raise InputError(f"features: nothing is called '{pattern}'. {suggest(pattern, names)}")
+        chosen += found
+    columns = np.any([part.isin(chosen) for part in parts], axis=0)
+    labels = table.labels | {"feature": table.columns[columns]}
+    return LabeledArray(table.values[:, columns], table.axes, labels, table.metadata)
 
 
 def are_edges(features: pd.Index) -> bool:

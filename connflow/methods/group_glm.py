@@ -10,7 +10,7 @@ from scipy import special
 
 from connflow.errors import InputError, counted
 from connflow.labeled import Array, LabeledArray
-from connflow.methods.features import are_edges, as_feature_table, average_rows, join_covariates
+from connflow.methods.features import as_feature_table, average_rows, join_covariates, select_features
 from connflow.methods.formulas import (
     parse_formula,
 )
@@ -41,6 +41,9 @@ class GroupGLM(Method):
     """Resamplings for p_fwe; 0 leaves it out."""
     blocks: str | None = None
     """Permute only within the levels of this covariate, such as "site"."""
+    features: Annotated[list[str], MinLen(1)] | None = None
+    """Test only the features with these names, such as "dwell*" or "state2"; or the edges of these regions. `*` and
+    `?` match as in a shell."""
     min_present: Fraction = 0.5
     """A feature is tested only if at least this share of the participants have it."""
     random_state: Seed = 0
@@ -63,7 +66,7 @@ class GroupGLM(Method):
         array, whose rows are those of `covariates`.
         """
         self.check_parameters()
-        table = as_feature_table(features)
+        table = select_features(as_feature_table(features), self.features)
         model = build_model(_covariates_by_row(table, covariates), self.formula, self.contrast, self.blocks)
         values = average_rows(table.values, model.rows)
         if not model.complete.all():
@@ -104,7 +107,7 @@ class GroupGLM(Method):
 
     def _metadata(self, table: LabeledArray, model: GroupModel, results: Array) -> dict[str, Any]:
         people, tested = model.design.people, np.isfinite(results[3])
-        noun = "edge" if are_edges(table.columns) else "feature"
+        noun = "edge" if "target" in table.columns.names else "feature"
         found = f"{np.sum(results[4] <= _ALPHA):,} at FDR 0.05"
         if self.n_permutations:
             found = f"{np.sum(results[5] <= _ALPHA):,} significant at FWE 0.05 and {found}"

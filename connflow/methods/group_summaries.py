@@ -1,11 +1,13 @@
-"""Descriptions of a group's matrices: their mean, and how much head motion shows in them."""
+"""Descriptions of a group's results: their means, and how much head motion shows in them."""
+
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
 from connflow.errors import Excluded, InputError
-from connflow.labeled import Array, LabeledArray
+from connflow.labeled import Array, LabeledArray, table_of
 from connflow.methods.features import are_edges, average_rows, collapse_runs, join_covariates, to_matrix
 from connflow.methods.formulas import find_columns, level_name
 from connflow.parameters import Method
@@ -19,14 +21,8 @@ def level_names(values: pd.Series) -> pd.Series:
     return values.map(level_name, na_action="ignore")
 
 
-class GroupMean(Method):
-    """The mean matrix of everybody and of each group, for each task. Correlations are averaged as Fisher z.
-
-    Each participant counts once, however many runs they have.
-    """
-
+class _ByGroup(Method):
     by: list[str] | None = None
-    """Covariates whose levels each get a mean as well."""
 
     def covariate_names(self) -> list[str]:
         return list(self.by or [])
@@ -37,23 +33,64 @@ class GroupMean(Method):
                 raise InputError(f"by: '{column}' has over {MAX_LEVELS} levels; name a column of groups.")
         return []
 
+    def _groups(self, runs: pd.DataFrame) -> Iterator[tuple[dict[str, str], pd.DataFrame]]:
+        """For each task: everybody's runs, and then each level's."""
+        self.check_covariates(runs)
+        tasks = runs["task"] if "task" in runs else pd.Series("", runs.index)
+        for task in sorted(tasks.unique()):
+            scope = {"task": task} if tasks.nunique() > 1 else {}
+            yield scope, runs[tasks == task]
+            for column in find_columns(self.covariate_names(), runs).values():
+                levels = level_names(runs[column]).where(tasks == task)
+                yield from (
+                    (scope | {column: level}, runs[levels == level]) for level in sorted(levels.dropna().unique())
+                )
+
+
+class GroupMean(_ByGroup):
+    """The mean matrix of everybody and of each group, for each task. Correlations are averaged as Fisher z.
+
+    Each participant counts once, however many runs they have.
+    """
+
+    by: list[str] | None = None
+    """Covariates whose levels each get a mean as well."""
+
     def compute(self, features: LabeledArray, covariates: pd.DataFrame) -> list[LabeledArray]:
         """The metadata `Group` of each matrix says whose mean it is."""
         self.check_parameters()
         if not are_edges(features.columns):
             raise InputError("A group mean matrix needs a feature table of edges.")
-        runs = join_covariates(features, covariates)
-        self.check_covariates(runs)
-        tasks = runs["task"] if "task" in runs else pd.Series("", runs.index)
-        means = []
-        for task in sorted(tasks.unique()):
-            scope = {"task": task} if tasks.nunique() > 1 else {}
-            groups = [(scope, tasks == task)]
-            for column in find_columns(self.covariate_names(), runs).values():
-                levels = level_names(runs[column]).where(tasks == task)
-                groups += [(scope | {column: level}, levels == level) for level in sorted(levels.dropna().unique())]
-            means += [_mean(features, runs[chosen], group) for group, chosen in groups]
-        return means
+        return [_mean(features, runs, group) for group, runs in self._groups(join_covariates(features, covariates))]
+
+
+class GroupMeasures(_ByGroup):
+    """All runs' measures in one table, and their mean and SD in each group, for each task.
+
+    Each participant counts once, however many runs they have.
+    """
+
+    by: list[str] | None = None
+    """Covariates whose levels are each described as well."""
+
+    def compute(self, features: LabeledArray, covariates: pd.DataFrame) -> tuple[LabeledArray, LabeledArray]:
+        """Runs x measures, whose metadata `Groups` has the rows of each group; and (group, measure) x (n, mean, sd)."""
+        self.check_parameters()
+        names = pd.Index([":".join(key) if isinstance(key, tuple) else key for key in features.columns])
+        members, rows = [], {}
+        for group, runs in self._groups(join_covariates(features, covariates)):
+            people = pd.DataFrame(average_rows(features.values[runs.index], pd.factorize(runs["participant_id"])[0]))
+            title = ", ".join(f"{key} {level}" for key, level in group.items()) or "everybody"
+            rows[title] = pd.DataFrame({"n": people.count(), "mean": people.mean(), "sd": people.std()}).set_axis(names)
+            members.append({"Group": group, "Rows": runs.index.tolist()})
+        summary, about = (
+            pd.concat(rows, names=["group", "measure"]),
+            {"Scale": features.metadata.get("Scale", "linear")},
+        )
+        table = LabeledArray(
+            features.values, features.axes, features.labels | {"feature": names}, about | {"Groups": members}
+        )
+        return table, table_of(dict(summary.items()), "row", summary.index, about)
 
 
 def _mean(features: LabeledArray, runs: pd.DataFrame, group: dict[str, str]) -> LabeledArray:

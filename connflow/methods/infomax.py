@@ -25,7 +25,9 @@ def infomax(samples: Array, n_starts: int, seed: int) -> tuple[Array, bool]:
         return misfit - np.linalg.slogdet(weights[:, :-1])[1], gradient.ravel()
 
     rng, options = np.random.default_rng(seed), {"maxiter": 2000, "gtol": 1e-7, "ftol": 1e-15}
-    starts = (np.column_stack([1.7 * np.linalg.qr(rng.normal(size=(size, size)))[0], np.zeros(size)]) for _ in range(n_starts))
+    starts = (
+        np.column_stack([1.7 * np.linalg.qr(rng.normal(size=(size, size)))[0], np.zeros(size)]) for _ in range(n_starts)
+    )
     fits = (minimize(loss, start.ravel(), jac=True, method="L-BFGS-B", options=options) for start in starts)
     best = min(fits, key=lambda fit: round(fit.fun, 9))
     return best.x.reshape(size, size + 1)[:, :-1] @ sphering, bool(np.abs(best.jac).max() < 1e-5)

@@ -16,7 +16,7 @@ _MOST_CASES = 3
 _MOST_ROWS = 30
 
 
-def _opening(array: LabeledArray) -> list[Panel]:
+def opening(array: LabeledArray) -> list[Panel]:
     about = array.metadata
     tone = "" if about.get("Converged", True) else "failed"
     return [
@@ -27,7 +27,7 @@ def _opening(array: LabeledArray) -> list[Panel]:
 
 def alpha_panels(record: Record, root: Path) -> list[Panel]:
     (table,) = record.load(root)
-    about, panels = table.metadata, _opening(table)
+    about, panels = table.metadata, opening(table)
     if "DualityGap" in about:
         panels.append(
             Panel(
@@ -55,7 +55,7 @@ def reference_panels(record: Record, root: Path) -> list[Panel]:
         reference.values / np.outer(spread, spread), reference.axes, reference.labels, reference.metadata
     )
     caption = f"The {reference.metadata['RelationshipMeasure']} matrices, shown with its diagonal scaled to 1."
-    return [*_opening(reference), matrix_panel("Tangent reference", caption, scaled, "correlation")]
+    return [*opening(reference), matrix_panel("Tangent reference", caption, scaled, "correlation")]
 
 
 def network_panels(record: Record, root: Path) -> list[Panel]:
@@ -68,7 +68,7 @@ def network_panels(record: Record, root: Path) -> list[Panel]:
         axes.set_yticks(table.index, [shortened(name) for name in table["network"]])
         axes.set(ylim=(len(table) - 0.4, -0.6), xlabel="Integration (nats)")
     return [
-        *_opening(means),
+        *opening(means),
         panel,
         table_panel("Networks", table, "In nats. Group means show the mutual information."),
     ]
@@ -95,7 +95,7 @@ def comparison_panels(record: Record, root: Path) -> list[Panel]:
         axes.set_yticks(range(len(table)), table.index)
         axes.set(ylim=(len(table) - 0.5, -0.5), xlabel=f"Log-likelihood per volume, less that of {table.index[0]}")
     caption = "In nats per volume. The difference and its standard error are paired by participant."
-    return [*_opening(results), panel, table_panel("Estimators", table.rename_axis("estimator").reset_index(), caption)]
+    return [*opening(results), panel, table_panel("Estimators", table.rename_axis("estimator").reset_index(), caption)]
 
 
 def case_panels(record: Record, root: Path) -> list[Panel]:
@@ -108,7 +108,7 @@ def case_panels(record: Record, root: Path) -> list[Panel]:
         f"Every case is in {record.files['results'][0]}."
     )
     shown = ranked.drop(columns="file").head(_MOST_ROWS).rename_axis("participant_id").reset_index()
-    panels = [*_opening(results), _extremes(results), table_panel("Cases", shown, caption)]
+    panels = [*opening(results), _extremes(results), table_panel("Cases", shown, caption)]
     for name, file in ranked["file"].head(_MOST_CASES).items():
         edges = load_array(root / file)
         panels += [

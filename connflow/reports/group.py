@@ -16,6 +16,7 @@ from connflow.reports.matrices import brain_panel, colour_limit, matrix_panel
 _ALPHA = 0.05
 _TOP_ROWS = 20
 _MOST_MEANS = 4
+_MOST_MATRICES = 10
 
 
 def mean_panels(record: Record, root: Path) -> list[Panel]:
@@ -96,7 +97,12 @@ def test_panels(record: Record, root: Path) -> list[Panel]:
     )
     panels = [Panel(caption=about["Summary"], tone="finding"), Panel(caption=" ".join([model, *about["Notes"]]))]
     figures = edge_panels(array, statistic, f"{statistic} of {about['Contrast']}") if are_edges(table.index) else []
-    figures.insert(1, _p_histogram(table["p"].dropna()))
+    if table.index.nlevels == 3:  # a matrix for each state
+        for name, part in list(table.groupby(level=0, sort=False))[:_MOST_MATRICES]:
+            own = LabeledArray(part.to_numpy(), array.axes, array.labels | {"feature": part.index.droplevel(0)}, about)
+            if part["p"].notna().any():
+                figures += edge_panels(own, statistic, f"{name}: {statistic} of {about['Contrast']}")
+    figures.insert(1 if are_edges(table.index) else len(figures), _p_histogram(table["p"].dropna()))
     scale = {"fisher_z": "in Fisher z", "partial_eta_squared": "partial eta squared"}.get(
         about["EffectScale"], "in the feature's units"
     )

@@ -65,7 +65,11 @@ def colour_limit(*matrices: LabeledArray) -> float:
 
 
 def _colours(limit: float, unit: str) -> tuple[Normalize, Any]:
-    return (Normalize(0, limit), _SEQUENTIAL) if unit in _NEVER_NEGATIVE else (Normalize(-limit, limit), DIVERGING)
+    return (
+        (Normalize(0, limit), _SEQUENTIAL)
+        if unit in _NEVER_NEGATIVE or unit.startswith("SD of")
+        else (Normalize(-limit, limit), DIVERGING)
+    )
 
 
 @lru_cache(maxsize=16)

@@ -14,7 +14,7 @@ from connflow.io.bids import join_entities
 from connflow.io.files import read_sidecar
 from connflow.io.records import Record
 from connflow.labeled import RUN_COLUMNS
-from connflow.reports import cohort, group, runs
+from connflow.reports import cohort, dynamics, group, measures, runs, states
 from connflow.reports.canvas import Panel, Section, drawing
 from connflow.reports.citations import cite
 from connflow.reports.matrices import DIVERGING, matrix_panel
@@ -33,6 +33,15 @@ FIGURES: dict[str, Callable[[Record, Path], list[Panel]]] = {
     "comparison": cohort.comparison_panels,
     "cases": cohort.case_panels,
     "networks": cohort.network_panels,
+    "variability": dynamics.window_panels,
+    "state_run": dynamics.sequence_panels,
+    "metastate_run": dynamics.level_panels,
+    "occupancy": dynamics.occupancy_panels,
+    "measures": measures.run_panels,
+    "by_group": measures.group_panels,
+    "states": states.state_panels,
+    "metastates": states.metastate_panels,
+    "stationarity": states.stationarity_panels,
 }
 
 
@@ -53,12 +62,12 @@ def default_panels(record: Record, root: Path) -> list[Panel]:
 
 
 def _panels(record: Record, root: Path) -> list[Panel]:
-    measures = [runs.measures_panel(record)] if "Quality" in record.facts else []
+    quality = [runs.measures_panel(record)] if "Quality" in record.facts else []
     if record.status == "ok":
-        return measures + FIGURES.get(record.kind, default_panels)(record, root)
+        return quality + FIGURES.get(record.kind, default_panels)(record, root)
     if record.about and record.status == "excluded":
         return [Panel(caption=f"Left out: {record.reason}")]
-    return [Panel(caption=f"{record.step} {record.status}: {record.reason}", tone=record.status), *measures]
+    return [Panel(caption=f"{record.step} {record.status}: {record.reason}", tone=record.status), *quality]
 
 
 def _variant_title(variant: dict[str, str]) -> str:
@@ -108,7 +117,7 @@ def group_page(root: Path, quality: list[Path], records: list[Record], participa
     for path in quality:
         about = read_sidecar(path)
         own = [record for record in records if record.variant == about["Variant"]]
-        summaries = [record for record in own if record.about]
+        summaries = [record for record in own if record.about and record.kind != "by_group"]
         variant = _variant_title(about["Variant"])
         where = f" ({variant})" if len(quality) > 1 else ""
         checks = quality_panels(path, about["GroupedBy"], list(RUN_COLUMNS.values()))
@@ -117,9 +126,10 @@ def group_page(root: Path, quality: list[Path], records: list[Record], participa
         checks += [panel for record in summaries if record.kind == "qc_fc" for panel in _panels(record, root)]
         means = [panel for record in summaries if record.kind != "qc_fc" for panel in _panels(record, root)]
         sections += [Section(f"Quality control{where}", checks), Section(f"Group means{where}", means)]
-        sections += [
-            Section(f"Analysis: {record.step}{where}", _panels(record, root)) for record in own if not record.about
-        ]
+        analyses: dict[str, list[Panel]] = defaultdict(list)
+        for record in (record for record in own if not record.about or record.kind == "by_group"):
+            analyses[record.about or record.step] += _panels(record, root)
+        sections += [Section(f"Analysis: {name}{where}", panels) for name, panels in analyses.items()]
         warnings += [Panel(caption=f"{text}{where}", tone="failed") for text in about["NotConverged"]]
         methods[variant] = _methods(about["Methods"], read_quality(path, "runs", ["participant_id"]), own)
     findings = [panel for record in records for panel in _finding(record, len(quality) > 1)]

@@ -6,17 +6,17 @@ from pathlib import Path
 from typing import Any
 
 from connflow.interfaces.publishing import CHECKSUM_SLOTS, SLOTS, Destination, Publish, PublishEach, Sources
-from connflow.io.arrays import load_array
 from connflow.io.bids import table_row
 from connflow.io.records import Record
 from connflow.study.ledger import Ledger
 from connflow.study.plan import Plan
 from connflow.study.preflight import RunPlan
-from connflow.study.resources import cohort_cost, table_cost
+from connflow.study.requirements import NO_EVENTS
+from connflow.study.reservations import reserve, table_cost_of
 from connflow.study.sources import covariate_files, forthcoming, published, run_files, supplied
 from connflow.study.steps import REGIONS, TIMESERIES, StudyStep
 from connflow.study.tasks import Task, Variant
-from connflow.workflows.catalog import LEVELS, Need, Output
+from connflow.workflows.analysis import LEVELS, Need, Output
 from connflow.workflows.compcor import describe_compcor
 from connflow.workflows.denoising import init_denoising_wf
 from connflow.workflows.engine import Step, Workflow, item
@@ -149,9 +149,14 @@ class StageGraphs:
         for _, _, tasks in feeders:
             if not any(map(self._usable, tasks)):
                 return self.ledger.settle(task, self._without_input(task, tasks))
+        events = self.plan.events.get(task.unit) if step.analysis.events else None
+        if step.analysis.events and not (events and events.is_file()):
+            reason = f"{events} does not exist; check the path." if events else NO_EVENTS
+            return self.ledger.settle(task, task.record("failed", reason))
         saved = task.saved_model
         options = {"saved": True} if saved else {}
-        workflow = self._built[task] = step.analysis.builder(step.method, name=node_name(task.name), **options)
+        methods = [step.method, *(earlier.method for earlier in step.replays)]
+        workflow = self._built[task] = step.analysis.builder(*methods, name=node_name(task.name), **options)
         for node in filter(lambda node: "num_threads" in node.inputs.trait_names(), workflow._get_all_nodes()):
             node.n_procs = self.n_threads
         sources: dict[str, str | Path | None] = {}
@@ -159,7 +164,9 @@ class StageGraphs:
             sources |= self._connect(task, need, output, tasks)
         if saved:
             _feed(workflow, **{step.analysis.saved: saved})
-            sources |= supplied(self.plan, saved)
+        if events:
+            _feed(workflow, events=events)
+        sources |= supplied(self.plan, saved, events)
         outputs = [f"outputnode.{output.field}" for output in step.gives]
         return self._publish(task, workflow, outputs, workflow.visit_desc(), step.method.settings(), sources)
 
@@ -193,36 +200,35 @@ class StageGraphs:
 
     def _connect(self, task: Task, need: Need, output: Output, sources: list[Task]) -> Sources:
         """Feed one input from this graph, or else from published files. Returns what was fed."""
-        workflow, port = self._built[task], f"inputnode.{need.field}"
+        workflow = self._built[task]
+        fields = {need.field: output} | {each.field: each for each in sources[0].step.gives if each.field in need.also}
         if sources[0] in self._built:
-            self._links[task.owner].append((self._built[sources[0]], workflow, [(f"outputnode.{output.field}", port)]))
+            links = [(f"outputnode.{given.field}", f"inputnode.{field}") for field, given in fields.items()]
+            self._links[task.owner].append((self._built[sources[0]], workflow, links))
             self._tellers[task].append((self.sinks[sources[0]], "checksums"))
-            return forthcoming(sources[0].file(output))
-        sources = list(filter(self._usable, sources))
-        paths, fed = [], {}
+            return {uri: None for given in fields.values() for uri in forthcoming(sources[0].file(given))}
+        sources, root, fed = list(filter(self._usable, sources)), self.ledger.root, {}
+        paths: dict[str, list[Any]] = {field: [] for field in fields}
         for record in (self.ledger.records[source] for source in sources):
-            paths.append(str(self.ledger.root / (name := record.files[output.field][0])))
-            fed.update(published(self.ledger.root, record, name))
+            for field, given in fields.items():
+                name = next(iter(record.files.get(given.field, [])), None)
+                paths[field].append(name and str(root / name))
+                fed.update(published(root, record, name) if name else {})
         finer = LEVELS.index(sources[0].step.level) < LEVELS.index(task.step.level)
         if need.as_table:
-            self._links[task.owner].append((self._features(sources, paths), workflow, [("outputnode.features", port)]))
+            link = "outputnode.features", f"inputnode.{need.field}"
+            self._links[task.owner].append((self._features(sources, paths[need.field]), workflow, [link]))
         else:
-            _feed(workflow, **{need.field: paths if finer else paths[0]})
+            _feed(workflow, **{field: files if finer else files[0] for field, files in paths.items()})
         if finer and task.step.level == "group":
             whose = {
                 "runs": [table_row(source.entities) for source in sources],
                 "covariates": self.covariates[task.variant],
             }
-            fields = workflow.get_node("inputnode").inputs.trait_names()
-            _feed(workflow, **{field: value for field, value in whose.items() if field in fields})
-            fed.update(covariate_files(self.plan) if "covariates" in fields else {})
-            if need.as_table:
-                cost = table_cost(len(paths), Path(paths[0]).stat().st_size)
-            else:
-                n_rows, n_regions = load_array(paths[0]).values.shape[-2:]
-                cost = cohort_cost(len(paths), n_rows, n_regions, self.n_threads)
-            for node in workflow._get_all_nodes():
-                node._mem_gb, node.seconds = cost
+            ports = workflow.get_node("inputnode").inputs.trait_names()
+            _feed(workflow, **{field: value for field, value in whose.items() if field in ports})
+            fed.update(covariate_files(self.plan) if "covariates" in ports else {})
+            reserve(workflow, task.step, need, paths[need.field], self.plan.settings.execution, self.n_threads)
         return fed
 
     def _features(self, sources: list[Task], paths: list[str]) -> Any:
@@ -231,9 +237,7 @@ class StageGraphs:
         which = hashlib.sha256(" ".join(path.rpartition("/")[2] for path in paths).encode()).hexdigest()[:8]
         name = node_name(f"{first.variant.name}_{first.step.name}_features-{which}")
         if name not in self._shared:
-            self._shared[name] = init_features_wf(
-                mem_gb=table_cost(len(paths), Path(paths[0]).stat().st_size).mem_gb, name=name
-            )
+            self._shared[name] = init_features_wf(mem_gb=table_cost_of(paths).mem_gb, name=name)
             _feed(self._shared[name], results=paths, runs=[table_row(source.entities) for source in sources])
         return self._shared[name]
 

@@ -10,6 +10,7 @@ from connflow.errors import InputError, Problems, listing, suggest
 from connflow.io import named_atlases
 from connflow.io.atlases import Atlas
 from connflow.io.bids import Run, Selection, entities_of, selection_of
+from connflow.io.events import find_events
 from connflow.io.files import read_json
 from connflow.io.fmriprep import DEFAULT_SPACE, find_root, find_runs
 from connflow.io.manifest import read_manifest
@@ -61,6 +62,14 @@ def find_dataset(path: Path, settings: Settings, problems: Problems, *, one_of_m
             run.problems.append(f"The series is in the space {run.space}, but the study is in {common}; see --space.")
         run.space = run.space or asked
     return Dataset(path.parent, runs, common, "bold" in kinds, covariates, participants, bool(selection.labels), path)
+
+
+def attach_events(dataset: Dataset, folder: str | None) -> None:
+    """Runs that the manifest gives no events get those of a BIDS folder: the one named, or else the input."""
+    if folder and not Path(folder).is_dir():
+        raise InputError(f"--events: {folder} is no folder; give the BIDS dataset that holds the *_events.tsv files.")
+    for run in dataset.runs if folder or not dataset.manifest else ():
+        run.events = run.events or find_events(Path(folder or dataset.root), run.entities)
 
 
 def selection_for(chosen: Input) -> Selection:

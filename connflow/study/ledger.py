@@ -33,8 +33,8 @@ class Ledger:
             return self.of(step, task.variant)
         if step.level == task.step.level == "run":
             return [source for source in self.of(step, task.variant, task.unit) if source.unit == task.unit]
-        select = task.step.select if step.level == "run" else task.step.select.among("sub")
-        return [source for source in self.of(step, task.variant, task.owner) if select.accepts(source.entities)]
+        accepts = task.step.accepts if step.level == "run" else task.step.select.among("sub").accepts
+        return [source for source in self.of(step, task.variant, task.owner) if accepts(source.entities)]
 
     def read_by(self, task: Task) -> list[Task]:
         """Every task whose result `task` reads."""

@@ -2,10 +2,13 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
 
 import pandas as pd
 
 from connflow.io.atlases import Atlas
+from connflow.io.files import fingerprint
 from connflow.methods.denoising import Denoising
 from connflow.methods.strategies import strategy_label
 from connflow.study.inputs import Dataset
@@ -43,6 +46,11 @@ class Plan:
         }
         return {variant: every[variant] for variant in every if self.chosen is None or variant in self.chosen}
 
+    @cached_property
+    def events(self) -> dict[str, Path]:
+        """By the name of the run."""
+        return {run.name: run.events for run in self.dataset.runs if run.events}
+
     def failures(self) -> list[str]:
         """The runs that are known to fail, each with its reason."""
         return [
@@ -75,14 +83,18 @@ class Plan:
             own = _step_recipe(step)
             for variant in shared:
                 for unit, names in units.items():
-                    tasks.append(Task(step, variant, dict(unit), own | _inherited(recipes, variant, names, step)))
+                    recipe = own | _inherited(recipes, variant, names, step)
+                    if events := step.analysis and step.analysis.events and self.events.get(names[0]):
+                        recipe[f"analysis.{step.name}.events"] = events.is_file() and fingerprint(events)
+                    tasks.append(Task(step, variant, dict(unit), recipe))
         return tasks
 
 
 def _step_recipe(step: StudyStep) -> Recipe:
     recipe: Recipe = {}
-    for need, source, _ in step.sources:
-        recipe |= _step_recipe(source) | {f"analysis.{step.name}.{need.key}": source.name}
+    for source in [source for _, source, _ in step.sources] + step.replays:
+        recipe |= _step_recipe(source)
+    recipe |= {f"analysis.{step.name}.{key}": name for key, name in step.inputs.items()}
     if step.method:
         recipe |= {f"analysis.{step.name}.method": type(step.method).__name__}
         recipe |= settings_recipe(f"analysis.{step.name}", step.method)

@@ -15,13 +15,14 @@ from connflow.methods.denoising import Denoising
 from connflow.methods.features import UsesCovariates, merge_rows
 from connflow.methods.formulas import find_columns, match_name
 from connflow.study.covariates import grouping_columns, run_covariates, with_quality
-from connflow.study.inputs import find_dataset, resolve_atlases
+from connflow.study.inputs import attach_events, find_dataset, resolve_atlases
 from connflow.study.plan import Plan
 from connflow.study.preflight import plan_runs
 from connflow.study.published import adopt_variants, find_published
-from connflow.study.requirements import check_networks, check_reference
+from connflow.study.requirements import check_events, check_networks, check_saved
+from connflow.study.resolver import resolve_steps
 from connflow.study.settings import Settings
-from connflow.study.steps import StudyStep, resolve_steps, summary_steps
+from connflow.study.steps import StudyStep, summary_steps
 
 Command = Literal["participant", "group", "all"]
 _MEASURED_LATE = ("mean_coverage", "n_missing_regions", "degrees_of_freedom", "n_regressors")
@@ -53,6 +54,9 @@ def make_plan(
         _plan_participants(plan, atlas_folder, output is not None, problems)
     else:
         adopt_variants(plan, records, problems)
+    if any(step.analysis and step.analysis.events for step in steps):
+        with problems.collect():
+            attach_events(dataset, settings.input.events)
     with problems.collect():
         plan.covariates = run_covariates(plan.dataset, problems)
         _check_steps(plan, command, problems)
@@ -120,7 +124,8 @@ def _check_steps(plan: Plan, command: Command, problems: Problems) -> None:
                 kinds = sorted({run.name.partition("_")[2] or run.name for run in plan.dataset.runs})
                 raise InputError(f"select matches no run; there are {listing(kinds)}.")
             if command != "participant":
-                check_reference(plan, step)
+                check_saved(plan, step)
+                check_events(plan, step)
             names = [run.name for run in runs if step.accepts(run.entities)]
             if not isinstance(method := step.method, UsesCovariates) or not names:
                 continue

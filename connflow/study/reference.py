@@ -9,9 +9,10 @@ from connflow.errors import InputError, suggest
 from connflow.io.named_atlases import NAMES
 from connflow.methods.strategies import STRATEGIES, Strategy
 from connflow.parameters import Method, Parameter
+from connflow.study.resolver import DEFAULT_ANALYSIS
 from connflow.study.settings import SECTIONS, AtlasFile
-from connflow.study.steps import DEFAULT_ANALYSIS
-from connflow.workflows.catalog import CATALOG, Analysis, Need
+from connflow.workflows.analysis import Analysis, Need
+from connflow.workflows.catalog import CATALOG
 
 _WIDTH = 100
 #: The analyses that each template switches on, by name. The rest of the catalogue follows, commented out.
@@ -47,6 +48,10 @@ def _sources(analysis: Analysis) -> list[Parameter]:
             matrices = ", or an analysis that gives matrices" * ("matrix" in need.kinds)
             return Parameter(need.key, "timeseries", False, "text", f"The signals to read{matrices}.")
         about = f"The analysis whose {' or '.join(need.kinds) or 'per-run result'} is read. Optional if only one fits."
+        if need.replayed:
+            about = "The states, or just the windows, whose settings are repeated. Optional if only one fits."
+        elif not need.kinds:
+            about += ' "NAME.OUTPUT" reads a further result, as in "states.connectivity".'
         return Parameter(need.key, None, False, "text", about)
 
     return [key(need) for need in analysis.needs]

@@ -10,6 +10,7 @@ from connflow.io.named_atlases import known_name
 from connflow.parameters import Method
 from connflow.study.inputs import atlas_entries
 from connflow.study.plan import Plan
+from connflow.study.resolver import IMPLIED
 from connflow.study.steps import StudyStep
 
 Table = dict[str, Any]
@@ -67,6 +68,5 @@ def _resolved_study(plan: Plan) -> dict[str, Table]:
 
 def _analysis(plan: Plan, step: StudyStep) -> Table:
     assert step.method
-    given = plan.settings.analyses.get(step.name, {"method": "connectivity"})
-    sources = {need.key: source.name for need, source, _ in step.sources}
-    return {"method": given["method"]} | sources | given | keys_of(step.method)
+    given = plan.settings.analyses.get(step.name, {"method": IMPLIED.get(step.name)})
+    return {"method": given["method"]} | step.inputs | given | keys_of(step.method)

@@ -3,8 +3,13 @@
 import math
 from typing import NamedTuple
 
+from connflow.methods.dynamics.rows import megabytes_to_hold
+from connflow.study.steps import StudyStep
+
 #: A Python process with connflow loaded.
 PROCESS_GB = 0.25
+#: What a step that can do with less asks of a scheduler, unless --mem-mb says otherwise.
+LARGEST_REQUEST_MB = 16_384
 
 
 class Cost(NamedTuple):
@@ -21,6 +26,21 @@ def cohort_cost(n_runs: int, n_rows: int, n_regions: int, n_threads: int) -> Cos
     """A joint fit holds a few copies of the signals, and each of its threads up to six of all the matrices."""
     values = n_runs * n_regions * (3 * n_rows + 6 * n_regions * min(n_threads, 5))
     return Cost(0.3 + 8 * values / 2**30, 0.2 * n_runs * (n_regions / 100) ** 2)
+
+
+def windows_cost(n_values: float, n_fits: int, limit_mb: float | None) -> Cost:
+    """Of clustering windows. Past the limit they are mapped from a file, and so take no more."""
+    return Cost(min(megabytes_to_hold(n_values), limit_mb or LARGEST_REQUEST_MB) / 1024, n_fits * (1 + n_values / 5e6))
+
+
+def joint_cost(
+    step: StudyStep, n_runs: int, n_volumes: int, n_regions: int, n_threads: int, limit_mb: float | None
+) -> Cost:
+    """Of a group step that reads a list of runs."""
+    if step.replays or step.sources[0][2].kind == "windows":
+        n_fits = 1 + getattr(step.method, "n_surrogates", 0)
+        return windows_cost(n_runs * n_volumes * n_regions * (n_regions - 1) / 2, n_fits, limit_mb)
+    return cohort_cost(n_runs, n_volumes, n_regions, n_threads)
 
 
 def table_cost(n_runs: int, file_size: int) -> Cost:

@@ -34,6 +34,8 @@ class Input(Method):
     """Table of covariates. By default the manifest's other columns, or participants.tsv in the input folder."""
     regions: str | None = None
     """Table that describes the columns of supplied signals: name, and optionally network, x, y, z."""
+    events: str | None = None
+    """BIDS folder with the runs' *_events.tsv. By default the manifest's events column, or the input folder."""
     participant_label: list[str] | None = None
     """Only these participants."""
     session_label: list[str] | None = None
@@ -92,7 +94,7 @@ SECTIONS: dict[str, type[Method]] = {
 }
 _NAMED = ("atlas", "strategy", "analysis")
 _PATHS = {
-    "input": ("participants", "regions", "bids_filter_file"),
+    "input": ("participants", "regions", "events", "bids_filter_file"),
     "execution": ("work_dir",),
     "atlas": ("path", "labels"),
 }

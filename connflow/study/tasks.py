@@ -10,7 +10,7 @@ from connflow.interfaces.hashing import package_digest
 from connflow.io.bids import join_entities
 from connflow.io.records import Record, Status
 from connflow.study.steps import REGIONS, TIMESERIES, StudyStep
-from connflow.workflows.catalog import Output
+from connflow.workflows.analysis import Output
 
 #: Results whose names XCP-D has settled; the rest have ``stat-<analysis>``.
 _STATS = {"timeseries": "mean", "raw": "mean", "design": "", "coverage": "coverage", "overlay": ""}

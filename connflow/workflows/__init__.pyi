@@ -8,9 +8,15 @@ from .features import init_features_wf as init_features_wf
 from .group_glm import init_group_glm_wf as init_group_glm_wf
 from .group_sparse import init_group_sparse_wf as init_group_sparse_wf
 from .group_summaries import init_group_mean_wf as init_group_mean_wf
+from .group_summaries import init_group_measures_wf as init_group_measures_wf
 from .group_summaries import init_qc_fc_wf as init_qc_fc_wf
 from .integration import init_cohort_integration_wf as init_cohort_integration_wf
 from .integration import init_integration_wf as init_integration_wf
 from .pipeline import init_connflow_wf as init_connflow_wf
 from .single_case import init_single_case_wf as init_single_case_wf
+from .states import init_metastates_wf as init_metastates_wf
+from .states import init_occupancy_wf as init_occupancy_wf
+from .states import init_states_wf as init_states_wf
+from .stationarity import init_stationarity_test_wf as init_stationarity_test_wf
 from .tangent import init_tangent_wf as init_tangent_wf
+from .windows import init_windows_wf as init_windows_wf

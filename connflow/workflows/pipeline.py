@@ -15,7 +15,8 @@ from connflow.methods.connectivity import Connectivity
 from connflow.methods.denoising import Denoising
 from connflow.methods.extraction import Extraction
 from connflow.parameters import Method
-from connflow.workflows.catalog import CATALOG, Analysis
+from connflow.workflows.analysis import Analysis
+from connflow.workflows.catalog import CATALOG
 from connflow.workflows.compcor import SERIES_INPUTS, describe_compcor
 from connflow.workflows.denoising import init_denoising_wf
 from connflow.workflows.engine import Workflow, gathering, item, ports
@@ -54,6 +55,7 @@ def init_connflow_wf(
     -------
     timeseries, coverage, and one for each analysis
         Lists with a file for each atlas: denoised signals, the covered share of each region, and the results.
+        An analysis's further results are named after it, as ``NAME_windows``.
     """
     extraction, denoising, compcor = extraction or Extraction(), denoising or Denoising(), compcor or CompCor()
     for given, kind in ((extraction, Extraction), (denoising, Denoising), (compcor, CompCor)):
@@ -67,7 +69,14 @@ def init_connflow_wf(
     from_image = denoising.uses_compcor and denoising.compcor_source != "table"
 
     workflow = Workflow(name=name)
-    inputnode, outputnode = ports("inputnode", SERIES_INPUTS), ports("outputnode", [*_OWN_OUTPUTS, *analyses])
+    results = {
+        key: {f"{key}_{output.field}" if at else key: output.field for at, output in enumerate(entry.gives)}
+        for key, entry in entries.items()
+    }
+    fields = [field for own in results.values() for field in own]
+    if repeated := [field for field in fields if fields.count(field) > 1]:
+        raise InputError(f"analyses: '{repeated[0]}' is also a further output of another analysis; rename it.")
+    inputnode, outputnode = ports("inputnode", SERIES_INPUTS), ports("outputnode", [*_OWN_OUTPUTS, *fields])
     extract = init_extraction_wf(
         extraction, found, compcor=compcor if from_image else None, denoising=denoising, mem_gb=mem_gb
     )
@@ -76,7 +85,7 @@ def init_connflow_wf(
     extract.__desc__ = " ".join(prose) + " "
     if space:
         extract.inputs.inputnode.space = space
-    lists = {field: gathering(f"{field}_list", len(found)) for field in ("timeseries", *analyses)}
+    lists = {field: gathering(f"{field}_list", len(found)) for field in ("timeseries", *fields)}
     links: list[tuple[Any, Any, list[Any]]] = [
         (inputnode, extract, [(field, f"inputnode.{field}") for field in SERIES_INPUTS]),
         (extract, outputnode, [("outputnode.coverage", "coverage")]),
@@ -94,7 +103,8 @@ def init_connflow_wf(
             analyse = entry.builder(analyses[key].reading(None), name=f"{key}_{place}_wf")
             links += [
                 (denoise, analyse, [("outputnode.timeseries", f"inputnode.{entry.needs[0].field}")]),
-                (analyse, lists[key], [(f"outputnode.{entry.gives[0].field}", slot)]),
+                *((denoise, analyse, [(f"outputnode.{field}", f"inputnode.{field}")]) for field in entry.needs[0].also),
+                *((analyse, lists[name], [(f"outputnode.{field}", slot)]) for name, field in results[key].items()),
             ]
     workflow.connect(links)
     return workflow

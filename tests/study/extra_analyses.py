@@ -22,7 +22,7 @@ from connflow.interfaces.base import (
 from connflow.io.arrays import load_array
 from connflow.labeled import LabeledArray
 from connflow.parameters import Method
-from connflow.workflows.catalog import Analysis, Need, Output
+from connflow.workflows.analysis import Analysis, Need, Output
 from connflow.workflows.engine import Step, wrap
 
 

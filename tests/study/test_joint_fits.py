@@ -9,7 +9,7 @@ from nipype import Node, Workflow
 
 from connflow.errors import Excluded
 from connflow.io import load_array, save_array
-from connflow.io.arrays import exclusion
+from connflow.labeled import exclusion
 from connflow.methods import Connectivity, GroupSparse, Integration, SingleCase, Tangent
 from connflow.workflows import init_tangent_wf
 from tests.helpers import one, save_table, signal_study, tsv, write

@@ -43,7 +43,9 @@ class Cleaner:
         """Orthonormal columns that span all that is regressed out, here or by the denoising."""
         phase = 2 * np.pi * self.times / (len(self.earlier.kept) - 1)
         waves = [wave(cycles * phase) for cycles in range(1, self.detrend) for wave in (np.sin, np.cos)]
-        return orthonormal(np.column_stack([self.earlier.removed, *[phase] * bool(self.detrend), *waves, self._cosines]))
+        return orthonormal(
+            np.column_stack([self.earlier.removed, *[phase] * bool(self.detrend), *waves, self._cosines])
+        )
 
     @cached_property
     def _filtered_nuisance(self) -> Array:

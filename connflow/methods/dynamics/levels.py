@@ -9,7 +9,9 @@ from connflow.methods.dynamics.sequences import visits
 def signed_quartiles(weights: Array) -> Array:
     """2 x 3: of all weights from 0 up, and of the sizes of the others. A sign that never occurs borrows the other's."""
     sides = weights[weights >= 0], -weights[weights < 0]
-    return np.array([np.quantile(side if side.size else np.abs(weights), [0.25, 0.5, 0.75], method="hazen") for side in sides])
+    return np.array(
+        [np.quantile(side if side.size else np.abs(weights), [0.25, 0.5, 0.75], method="hazen") for side in sides]
+    )
 
 
 def signed_levels(weights: Array, quartiles: Array) -> Array:

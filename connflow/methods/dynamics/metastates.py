@@ -11,9 +11,10 @@ from sklearn.utils.validation import check_is_fitted
 from connflow.errors import counted
 from connflow.labeled import Array, LabeledArray, table_of, vector_of
 from connflow.methods.dynamics.levels import dynamism, occupation, signed_levels, signed_quartiles
+from connflow.methods.dynamics.models import check_model
 from connflow.methods.dynamics.patterns import linear_patterns
 from connflow.methods.dynamics.rows import Memory, Rows, complete_part, fitted_part, plain_rows, widened
-from connflow.methods.dynamics.stack import Deferred, Span, Step, WindowStack, check_model
+from connflow.methods.dynamics.stack import Deferred, Span, Step, WindowStack
 from connflow.methods.dynamics.states import Starts, States, costs_of
 from connflow.methods.threads import one_blas_thread
 from connflow.parameters import Method, Positive, Seed
@@ -120,7 +121,10 @@ class Metastates(Method):
         levels = [signed_levels(own, quartiles) for own in weights]
         numbers = range(1, len(learned))
         columns = [f"{kind}_{number}" for kind in ("level", "weight") for number in numbers]
-        shared = stack.shared("Atlas", "AtlasChecksum", "Strategy") | {"WindowStep": stack.step, "CommonWindows": common}
+        shared = stack.shared("Atlas", "AtlasChecksum", "Strategy") | {
+            "WindowStep": stack.step,
+            "CommonWindows": common,
+        }
         described = [
             self._describe(own[:common], run.breaks[:common], common, shared)
             for run, own in zip(stack.runs, levels, strict=True)
@@ -137,7 +141,10 @@ class Metastates(Method):
             stack.one_by_one(fitted)[:-1],
             occupancy,
             [measures for measures, _ in described],
-            [run.over_time(np.hstack(own), columns, **shared) for run, *own in zip(stack.runs, levels, weights, strict=True)],
+            [
+                run.over_time(np.hstack(own), columns, **shared)
+                for run, *own in zip(stack.runs, levels, weights, strict=True)
+            ],
             [visited for _, visited in described],
         )
 

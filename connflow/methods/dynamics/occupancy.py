@@ -1,5 +1,6 @@
 """States against something outside the signals: task events, or a label for each volume."""
 
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -40,7 +41,10 @@ class StateOccupancy(Method):
         if "NumberOfStates" not in about:
             raise InputError("Expected the sequence of one run, as the method states gives it.")
         timed = "onset" in table
-        starts, ends = _event_times(table, about) if timed else _volume_times(table, about)
+        seconds = about["RepetitionTime"]
+        starts, ends = spans_of(table, round(about["RunDuration"] / seconds), seconds)
+        if timed:  # or no window might see a brief event
+            ends = np.fmax(ends, starts + about["WindowStep"])
         labels = self.labels(table)
         delay = (RESPONSE_DELAY if timed else 0.0) if self.delay == "auto" else float(self.delay)
         present = np.isfinite(sequence["state"])
@@ -62,6 +66,7 @@ class StateOccupancy(Method):
         metadata = sequence.inherited() | {
             "Delay": delay,
             "SecondsByLabel": dict(zip(holds, (totals * about["WindowStep"]).tolist(), strict=True)),
+            "Fractions": (np.bincount(states, minlength=counts.shape[1]) / len(states)).tolist(),
             "Notes": notes,
         }
         names = {"label": pd.Index(list(holds)), "state": pd.Index(state_names(counts.shape[1]))}
@@ -73,7 +78,9 @@ class StateOccupancy(Method):
         wanted = self.column or (others if len(others) == 1 and "onset" not in table else ["trial_type"])
         columns = {name: match_name(name, others) for name in wanted}
         for name in (name for name, found in columns.items() if found is None):
-            raise InputError(f"There is no column '{name}'; name the labels with the key column. {suggest(name, others)}")
+            raise InputError(
+                f"There is no column '{name}'; name the labels with the key column. {suggest(name, others)}"
+            )
         if len(columns) > 1:
             labels = {name: table[found].notna().to_numpy() for name, found in columns.items()}
         else:
@@ -86,25 +93,26 @@ class StateOccupancy(Method):
         return labels
 
 
-def _event_times(table: pd.DataFrame, about: dict[str, Any]) -> tuple[Array, Array]:
-    """An event without a duration, or shorter than a step, lasts one step; otherwise no window might see it."""
-    onsets = table["onset"].to_numpy(float)
-    durations = table["duration"].to_numpy(float) if "duration" in table else None
-    if durations is None or not np.isfinite(onsets).all() or (durations < 0).any():
+def excess(occupancy: LabeledArray) -> LabeledArray:
+    """Less each state's share of the whole run. It is zero on average if states have nothing to do with labels."""
+    return replace(occupancy, values=occupancy.values - occupancy.metadata["Fractions"])
+
+
+def spans_of(table: pd.DataFrame, n_volumes: int, repetition_time: float) -> tuple[Array, Array]:
+    """When each row starts and ends, in seconds."""
+    if "onset" not in table:
+        if len(table) != n_volumes:
+            raise InputError(
+                f"There are {len(table)} labels for {n_volumes} volumes. Give a header and a row for each volume, with "
+                "n/a where it has no label; or events, with the columns onset and duration."
+            )
+        return repetition_time * np.arange(n_volumes), repetition_time * np.arange(1, n_volumes + 1)
+    onsets, end = table["onset"].to_numpy(float), n_volumes * repetition_time
+    if "duration" not in table or not np.isfinite(onsets).all() or (table["duration"] < 0).any():
         raise InputError("Every event needs an onset, and a duration of 0 or more, in seconds.")
-    if np.mean(onsets >= about["RunDuration"]) > 0.5:
+    if np.mean(onsets >= end) > 0.5:
         raise InputError(
-            f"The onsets run from {onsets.min():g} to {onsets.max():g} s, but the run lasts only "
-            f"{about['RunDuration']:g} s. Give them in seconds from the run's own first volume."
+            f"The onsets run from {onsets.min():g} to {onsets.max():g} s, but the run lasts only {end:g} s. "
+            "Give them in seconds from the run's own first volume."
         )
-    return onsets, onsets + np.fmax(durations, about["WindowStep"])
-
-
-def _volume_times(table: pd.DataFrame, about: dict[str, Any]) -> tuple[Array, Array]:
-    seconds = about["RepetitionTime"]
-    if len(table) != (n_volumes := round(about["RunDuration"] / seconds)):
-        raise InputError(
-            f"There are {len(table)} labels for {n_volumes} volumes. Give a header and a row for each volume, with n/a "
-            "where it has no label; or events, with the columns onset and duration."
-        )
-    return seconds * np.arange(n_volumes), seconds * np.arange(1, n_volumes + 1)
+    return onsets, onsets + table["duration"].to_numpy(float)

@@ -16,6 +16,7 @@ from connflow.labeled import Array
 _MB = 2**20
 #: Beside the table: the interpreter with its libraries, and the samples and medians of clustering.
 _OVERHEAD_MB, _OVERHEAD_SHARE = 500, 0.3
+_N_TEMPORARIES, _LEAST_SPARE = 6, 8 * _MB
 
 
 class Memory(NamedTuple):
@@ -42,8 +43,10 @@ class Rows:
     @classmethod
     def empty(cls, n_rows: int, n_columns: int, memory: Memory) -> "Rows":
         limit = memory.megabytes or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2 / _MB
-        spare, size = int(max((limit - _OVERHEAD_MB) / 8, 8) * _MB), 4 * n_rows * n_columns
-        if megabytes_to_hold(n_rows * n_columns) <= limit or size <= spare:
+        size = 4 * n_rows * n_columns
+        fits = megabytes_to_hold(n_rows * n_columns) <= limit or size <= _LEAST_SPARE
+        spare = max(int((limit - _OVERHEAD_MB) * _MB - size * fits) // _N_TEMPORARIES, _LEAST_SPARE)
+        if fits:
             return cls(np.empty((n_rows, n_columns), np.float32), spare)
         # The file has no name, so nothing is left behind even by a kill.
         with tempfile.TemporaryFile(dir=memory.folder) as file:

@@ -32,7 +32,7 @@ class TimedSignals:
         seconds = source.metadata.get("RepetitionTime") if repetition_time is None else repetition_time
         if seconds is None or not 0 < seconds < np.inf:
             raise InputError(f"repetition_time is {seconds}; give it in seconds.")
-        kept = np.isfinite(source.values).any(axis=1)
+        kept = np.asarray(np.isfinite(source.values).any(axis=1))
         values = source.values if kept.all() else source.values[kept]
         with np.errstate(invalid="ignore"):
             high, low = values.max(axis=0, initial=-np.inf), values.min(axis=0, initial=np.inf)
@@ -130,5 +130,6 @@ def variability(windows: LabeledArray) -> LabeledArray:
         "MissingRegions": about["MissingRegions"],
         "Notes": about.get("Notes", []),
     }
+    metadata |= {key: about[key] for key in ("Converged", "AlphaPerRun") if key in about}
     matrix = as_square(spread / shrinkage if shrinkage and present.sum() > 1 else spread * np.nan, len(names))
     return LabeledArray(matrix, ("region", "region"), {"region": names}, metadata)

@@ -1,7 +1,5 @@
 """L1-regularised windows: minimise  tr(R Q) - log det Q + alpha sum |Q|,  diagonal included, for each window's R."""
 
-
-
 import numpy as np
 
 from connflow.errors import Excluded

@@ -11,9 +11,9 @@ from annotated_types import Ge
 from connflow.errors import InputError, counted, listing
 from connflow.labeled import Array, LabeledArray
 from connflow.methods.cohort import MOST_MISSING, person_numbers, run_names
+from connflow.methods.dynamics.models import check_run
 from connflow.methods.dynamics.rows import Memory, Rows
 from connflow.methods.dynamics.series import as_square, present_windows
-from connflow.methods.features import check_alike
 from connflow.parameters import Positive
 
 Step = Annotated[float, Ge(0.1)]
@@ -71,7 +71,7 @@ class WindowStack:
         self.people, self.names = person_numbers(participants, len(windows)), run_names(participants, len(windows))
         abouts = [getattr(run, "metadata", {}) for run in windows]
         for name, about in zip(self.names, abouts, strict=True):
-            _check(name, about, self.names[0], abouts[0], like)
+            check_run(name, about, self.names[0], abouts[0], like)
         self._first, self._is_saved = abouts[0], like is not None
         self._steps = sorted({about["WindowStep"] for about in abouts})
         self.step: float = step or (like.metadata["WindowStep"] if like else self._steps[-1])
@@ -214,35 +214,8 @@ class WindowStack:
                 f"Runs have {counts.min()} to {counts.max()} windows, so {measures} are measured on {common} "
                 f"({common * self.step:g} s)."
             )
-        elif np.ptp(counts):
+        elif measures and np.ptp(counts):
             yield f"Runs have {counts.min()} to {counts.max()} windows, and {measures} grow with that number."
         if common and (short := np.flatnonzero(counts < common)).size:
             whose = listing(dict.fromkeys(self.names[at] for at in short))
             yield f"{counted(len(short), 'run')} had fewer, and got n/a there ({whose}); a shorter span would use them."
-
-
-def check_model(model: LabeledArray | None, axis: str) -> None:
-    if model and (model.axes != (axis, "region", "region") or "Windowing" not in model.metadata):
-        raise InputError(f"This is no model of {axis}s as connflow saved it; give the *_model.npz of the earlier study.")
-
-
-def _check(name: str, about: dict[str, Any], first_name: str, first: dict[str, Any], like: LabeledArray | None) -> None:
-    if "EdgeRegions" not in about:
-        raise InputError(f"{name} is not a result of sliding_window or the like; give each run's windows.")
-    check_alike(*(LabeledArray(np.empty(0), ("",), {}, one) for one in (first, about)), lambda: f"{first_name} and {name}")
-    other, wanted = ("the saved model", like.metadata) if like else (first_name, first)
-    regions = like.columns if like else first["EdgeRegions"]
-    if (odd := set(regions) ^ set(about["EdgeRegions"])) or len(regions) != len(about["EdgeRegions"]):
-        raise InputError(
-            f"{name} and {other} do not have the same regions: they differ in {listing(sorted(odd), 5)}. "
-            "Use one atlas, or name the columns alike with --regions."
-        )
-    own, theirs = (
-        one["Windowing"] | {key: one.get(key) for key in ("RelationshipMeasure", "AtlasChecksum")}
-        for one in (about, wanted)
-    )
-    if key := next((key for key in reversed(own) if own[key] != theirs.get(key)), None):
-        raise InputError(
-            f"The windows of {name} have {key} = {own[key]}, but those of {other} have {theirs.get(key)}; "
-            "make them with the same settings."
-        )

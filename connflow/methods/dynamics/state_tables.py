@@ -37,7 +37,10 @@ class StateTables:
 
     def measures(self) -> list[LabeledArray]:
         numbers = range(1, self._n_states + 1)
-        names = [*(f"{kind}_{number}" for kind in ("fraction", "dwell") for number in numbers), "transitions_per_minute"]
+        names = [
+            *(f"{kind}_{number}" for kind in ("fraction", "dwell") for number in numbers),
+            "transitions_per_minute",
+        ]
         about = self._about | {"Units": {"fraction": "share of time", "dwell": "s"}, "CommonWindows": self._common}
         return [
             vector_of(
@@ -67,7 +70,8 @@ class StateTables:
 
     def connectivity(self, pools: Sequence[Any], min_time: float) -> list[LabeledArray]:
         """For each run, the median window of each state over all runs of its pool."""
-        stack, results = self._stack, {}
+        stack = self._stack
+        results: dict[int, LabeledArray] = {}
         for members in pd.Series(range(len(pools))).groupby(pd.factorize(pd.Series(list(pools)))[0]).indices.values():
             values = np.concatenate([stack.own(stack.runs[at]) for at in members])
             labels = np.concatenate([self._labels[at] for at in members])

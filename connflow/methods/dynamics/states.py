@@ -12,9 +12,10 @@ from sklearn.utils.validation import check_is_fitted
 from connflow.errors import InputError, counted
 from connflow.labeled import Array, LabeledArray, table_of
 from connflow.methods.dynamics.kmeans import Clustering, Space
+from connflow.methods.dynamics.models import check_model
 from connflow.methods.dynamics.rows import Memory, Rows, complete_part, fitted_part, plain_rows, widened
 from connflow.methods.dynamics.search import Search, find_elbow
-from connflow.methods.dynamics.stack import Deferred, Span, Step, WindowStack, check_model
+from connflow.methods.dynamics.stack import Deferred, Span, Step, WindowStack
 from connflow.methods.dynamics.state_tables import StateTables, state_names
 from connflow.methods.threads import one_blas_thread
 from connflow.parameters import Iterations, Method, NonNegative, Seed
@@ -163,7 +164,7 @@ class States(Method):
             tables.measures(),
             tables.sequences(),
             tables.transitions(),
-            tables.connectivity(stack.people if pools is None else pools, self.min_time),
+            tables.connectivity(stack.people.tolist() if pools is None else pools, self.min_time),
         )
 
 
@@ -186,5 +187,7 @@ def _sentence(about: dict[str, Any], summary: LabeledArray, kind: str, by_elbow:
         f"{counted(about['NumberOfParticipants'], 'participant')}."
     )
     if "split_half_r" in summary.columns and np.isfinite(halves := summary["split_half_r_specific"]).all():
-        text += f" Between halves of them, what sets a state apart repeats at r = {halves.min():.2f} to {halves.max():.2f}."
+        text += (
+            f" Between halves of them, what sets a state apart repeats at r = {halves.min():.2f} to {halves.max():.2f}."
+        )
     return text

@@ -94,7 +94,9 @@ def _taper(offsets: Array, width: int, sigma: float) -> Array:
     return shape / shape.max()
 
 
-def _in_blocks(rows: Array, n_rows: int, height: int, of_products: Array, of_means: Array) -> tuple[Array, Array, Array]:
+def _in_blocks(
+    rows: Array, n_rows: int, height: int, of_products: Array, of_means: Array
+) -> tuple[Array, Array, Array]:
     """From windows x offsets, at these `rows`, to dense blocks that a matrix product can use."""
     tops = np.arange(0, len(rows), height)
     span = min(int((rows[np.minimum(tops + height, len(rows)) - 1, -1] - rows[tops, 0]).max()) + 1, n_rows)

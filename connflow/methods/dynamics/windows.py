@@ -1,7 +1,6 @@
 """Correlation in sliding windows."""
 
 import warnings
-
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -65,6 +64,11 @@ class SlidingWindow(Method):
         """Of the high-pass, in hertz."""
         return 1 / self.length if self.high_pass == "auto" else float(self.high_pass)
 
+    @property
+    def windowing(self) -> dict[str, Any]:
+        """The settings that windows must share to be compared."""
+        return {key: value for key, value in self.settings().items() if key not in ("step", "min_kept")}
+
     def cleaner(self, run: TimedSignals, design: Any) -> Cleaner:
         self._width(run)
         check_band((self.cutoff, self.low_pass), run.repetition_time)
@@ -122,7 +126,7 @@ class SlidingWindow(Method):
         about: dict[str, Any] = {
             "Scale": "fisher_z",
             "RelationshipMeasure": f"windowed {self.kind.replace('_', ' ')}",
-            "Windowing": {key: value for key, value in self.settings().items() if key not in ("step", "min_kept")},
+            "Windowing": self.windowing,
             "SpreadShrinkage": tapers.shrinkage,
             "Notes": ["Some windows are missing, for too few kept volumes."] * bool(missing.any()),
         }
@@ -155,7 +159,7 @@ class SlidingWindow(Method):
         for window in np.flatnonzero(~missing):
             solver.regularise(values[window], alpha, partial=self.kind != "correlation")
         notes += ["The sparse fit of some windows did not converge; raise alpha."] * (not solver.converged)
-        return {"WindowAlpha": alpha, "Converged": solver.converged}
+        return {"WindowAlpha": alpha, "AlphaPerRun": self.alpha == "cv", "Converged": solver.converged}
 
 
 def _correlate(run: TimedSignals, tapers: Tapers, out: Array, gift: bool) -> Array:
@@ -172,4 +176,4 @@ def _correlate(run: TimedSignals, tapers: Tapers, out: Array, gift: bool) -> Arr
         np.ascontiguousarray(array, precision) for array in (signals, tapers.of_products, means, scales)
     )
     correlate(signals, tapers.firsts, weights, means, scales, out)
-    return ~scales[: len(out), run.usable].all(axis=1)
+    return np.asarray((scales[: len(out), run.usable] == 0).any(axis=1))

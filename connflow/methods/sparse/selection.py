@@ -69,7 +69,7 @@ def _extend(runs: Sequence[Array], fold: int, curve: list[float], alphas: Array,
     problem, converged = SparseProblem(training), True
     while len(curve) < needed or len(curve) < _enough(curve):
         fit = problem.solve(alphas[len(curve)], _GAP_PER_REGION * runs[0].shape[1], DEFAULT_SWEEPS)
-        curve.append(problem.weights @ list(map(log_likelihood, held_out, fit.precisions)))
+        curve.append(float(problem.weights @ list(map(log_likelihood, held_out, fit.precisions))))
         converged &= fit.converged
     return converged
 

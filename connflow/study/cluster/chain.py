@@ -20,7 +20,7 @@ from connflow.study.plan import Plan
 from connflow.study.planner import Command
 from connflow.study.published import others_in
 from connflow.study.resolved import STUDY_FILE, study_files
-from connflow.study.resources import PROCESS_GB, cohort_cost, controller_gb, job_megabytes, matrix_file_size, table_cost
+from connflow.study.resources import PROCESS_GB, controller_gb, job_megabytes, joint_cost, matrix_file_size, table_cost
 from connflow.study.run import prepare
 from connflow.study.settings import Settings, load_settings
 
@@ -210,11 +210,11 @@ class _Jobs:
         )
         n_volumes = max(run.quality.get("n_volumes", 0) for run in runs)
         needs = [
-            table_cost(len(runs), matrix_file_size(n_regions))
+            table_cost(len(runs), matrix_file_size(n_regions) * (5 if output.use == "pooled" else 1))
             if need.as_table
-            else cohort_cost(len(runs), n_volumes, n_regions, self._cores)
+            else joint_cost(step, len(runs), n_volumes, n_regions, self._cores, None)
             for step in plan.steps
             if step.level == "group"
-            for need, _, _ in step.sources
+            for need, _, output in step.sources
         ]
         return controller_gb(self.survey.n_tasks) + max((need.mem_gb for need in needs), default=0)
