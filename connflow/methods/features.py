@@ -161,7 +161,7 @@ def select_features(table: LabeledArray, patterns: Sequence[str] | None) -> Labe
         if not (
             found := [name for name in names if name == pattern or fnmatchcase(name.casefold(), pattern.casefold())]
         ):
-            raise InputError(f"features: nothing is called '{pattern}'. {suggest(pattern, names)}")
+            raise InputError(f"only: no feature is called '{pattern}'. {suggest(pattern, names)}")
         chosen += found
     columns = np.any([part.isin(chosen) for part in parts], axis=0)
     labels = table.labels | {"feature": table.columns[columns]}

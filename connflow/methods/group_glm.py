@@ -41,7 +41,7 @@ class GroupGLM(Method):
     """Resamplings for p_fwe; 0 leaves it out."""
     blocks: str | None = None
     """Permute only within the levels of this covariate, such as "site"."""
-    features: Annotated[list[str], MinLen(1)] | None = None
+    only: Annotated[list[str], MinLen(1)] | None = None
     """Test only the features with these names, such as "dwell*" or "state2"; or the edges of these regions. `*` and
     `?` match as in a shell."""
     min_present: Fraction = 0.5
@@ -66,7 +66,7 @@ class GroupGLM(Method):
         array, whose rows are those of `covariates`.
         """
         self.check_parameters()
-        table = select_features(as_feature_table(features), self.features)
+        table = select_features(as_feature_table(features), self.only)
         model = build_model(_covariates_by_row(table, covariates), self.formula, self.contrast, self.blocks)
         values = average_rows(table.values, model.rows)
         if not model.complete.all():

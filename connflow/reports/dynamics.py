@@ -76,14 +76,14 @@ def sequence_panels(record: Record, root: Path) -> list[Panel]:
     (measures,), (sequence,) = record.load(root), record.load(root, "sequence")
     count, step = sequence.metadata["NumberOfStates"], sequence.metadata["WindowStep"]
     times, states, numbers = sequence["time"], sequence["state"], tuple(str(state + 1) for state in range(count))
-    picture = np.zeros((count, len(times), 4))
+    picture, changes = np.zeros((count, len(times), 4)), measures.metadata["NumberOfTransitions"]
     picture[:, np.isnan(states)] = DIVERGING.get_bad()
     for state, colour in enumerate(state_colours(count)):
         picture[state, states == state + 1] = colour
     panel = Panel(
         record.step,
         "The state at the middle of each window; grey is missing. "
-        f"{counted(measures.metadata['NumberOfTransitions'], 'transition')}, or {measures['transitions_per_minute']:.2f} a minute.",
+        f"{counted(changes, 'transition')}, or {measures['transitions_per_minute']:.2f} a minute.",
     )
     with _time_frame(_end(times), 0.2 + 0.16 * count, numbers, "State", None, "").filling(panel) as (axes,):
         axes.imshow(picture, aspect="auto", extent=(times[0] - step / 2, times[-1] + step / 2, count - 0.5, -0.5))

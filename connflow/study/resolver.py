@@ -65,8 +65,8 @@ class _Resolver:
                 step.inputs[need.key] = str(
                     table.pop(need.key) if need.key in table else self._default_source(need, chain)
                 )
-                if found := self._source(need, step.inputs[need.key], chain):
-                    _link(step, need, *found)
+                if read := self._source(need, step.inputs[need.key], chain):
+                    _link(step, need, *read)
         if analysis.saved and (saved := table.pop(analysis.saved, None)) is not None:
             step.saved = Path(str(saved))
         known = ["method", "select", *(need.key for need in analysis.needs), *analysis.method.parameters()]

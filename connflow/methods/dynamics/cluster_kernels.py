@@ -114,7 +114,7 @@ def move_bands(
                     place = np.int32(place + (bands[cluster, column, held] < value))
                 band = bands[cluster, column]
                 if joining:
-                    count = min(count + 1, len(band))  # a full band lets its largest value go
+                    count += count < len(band)  # a full band lets its largest value go
                     for held in range(count - 1 - place):
                         band[np.uint64(count - 1 - held)] = band[np.uint64(count - 2 - held)]
                     band[place] = value

@@ -86,7 +86,7 @@ class Rows:
         return Rows(copy, self.spare_bytes)
 
     def column_means(self) -> Array:
-        return sum(self.values[span].sum(axis=0, dtype=float) for span in self.spans()) / np.float64(len(self))
+        return np.sum([self.values[span].sum(axis=0, dtype=float) for span in self.spans()], axis=0) / len(self)
 
 
 def plain_rows(windows: Any) -> tuple[Array, Array, Array]:
