@@ -43,7 +43,7 @@ class Runs:
             "n_threads": inputs.num_threads,
         }
 
-    def fit(self, compute: Callable[..., Any], model: str, *, each: int = 1, **options: Any) -> Results:
+    def fit(self, compute: Callable[..., Any], model: str, /, *, each: int = 1, **options: Any) -> Results:
         """`compute`'s first result is the output `model`, and the rest keep their names. From number `each` on they
         are per run, and exclusions keep their place."""
         fit = compute(self.arrays, **self.options, **options)
