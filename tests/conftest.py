@@ -22,6 +22,12 @@ def data():
     return DATA
 
 
+@pytest.fixture(scope="session")
+def gift(data):
+    """What GIFT computed for two real cases."""
+    return data.parent / "reference" / "dynamics"
+
+
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     """Each test has its own folder and TemplateFlow home, and can look up no host but this one."""

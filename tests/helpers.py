@@ -6,6 +6,7 @@ from pathlib import Path
 import nibabel as nb
 import numpy as np
 import pandas as pd
+from scipy.signal import lfilter
 
 from connflow.labeled import LabeledArray
 
@@ -124,3 +125,9 @@ def wait_until(condition, seconds=120):
 def has_ended(pid):
     state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout
     return state.strip()[:1] in ("", "Z")
+
+
+def slow_signals(n_volumes, n_regions, rng, memory=0.5):
+    """Stationary, autocorrelated, and correlated with each other."""
+    mixed = rng.normal(size=(n_volumes + 50, n_regions)) @ (np.eye(n_regions) + rng.normal(0, 0.3, (n_regions,) * 2))
+    return lfilter([1], [1, -memory], mixed, axis=0)[50:]

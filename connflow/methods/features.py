@@ -12,6 +12,7 @@ import pandas as pd
 from connflow.errors import InputError, listing, suggest
 from connflow.labeled import RUN_COLUMNS, Array, LabeledArray, as_labeled, numbered
 
+_CARRIED = ("Regions", "Atlas", "Space", "Directed", "DiagonalMeasure", "Sparse", "AlphaPerRun", "OnlyIfVisited")
 _MUST_AGREE = {
     "AtlasChecksum": "editions of the atlas",
     "Scale": "scales",
@@ -66,11 +67,7 @@ def feature_table(results: Iterable[LabeledArray], runs: pd.DataFrame) -> Labele
     while rows:
         layout, values = rows.pop()
         table[len(rows), places[layout]] = values.ravel()
-    metadata = {
-        key: first.metadata[key]
-        for key in ("Regions", "Atlas", "Space", "Directed", "DiagonalMeasure", "Sparse", "AlphaPerRun", *_MUST_AGREE)
-        if key in first.metadata
-    }
+    metadata = {key: first.metadata[key] for key in (*_CARRIED, *_MUST_AGREE) if key in first.metadata}
     if None not in lengths and first.metadata.get("RelationshipMeasure") not in ("Pearson correlation", "covariance"):
         metadata["VolumesPerRun"] = lengths  # any other estimate is biased by an amount that depends on them
     if metadata.get("Scale") == "correlation":

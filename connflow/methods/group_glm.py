@@ -20,6 +20,7 @@ from connflow.methods.permutation import FeatureSet, family_wise_p
 from connflow.parameters import Fraction, Method, Seed
 
 _ALPHA = 0.05
+_FEWEST_VISITORS = 20
 _INHERITED = (
     "Regions", "Atlas", "Space", "AtlasChecksum", "Strategy", "RelationshipMeasure", "Directed", "DiagonalMeasure",
 )  # fmt: skip
@@ -44,8 +45,9 @@ class GroupGLM(Method):
     only: Annotated[list[str], MinLen(1)] | None = None
     """Test only the features with these names, such as "dwell*" or "state2"; or the edges of these regions. `*` and
     `?` match as in a shell."""
-    min_present: Fraction = 0.5
-    """A feature is tested only if at least this share of the participants have it."""
+    min_present: Fraction | None = None
+    """A feature is tested only if at least this share of the participants have it. By default half; for the measures
+    of a state, which not everybody visits, 20 people will also do."""
     random_state: Seed = 0
     """Seed of the resamplings. In a study it defaults to --random-seed."""
 
@@ -75,7 +77,7 @@ class GroupGLM(Method):
         results = np.full((6, values.shape[1]), np.nan)
         results[0] = np.isfinite(values).sum(axis=0)
         sets, members = [], []
-        for present, columns in _by_missingness(values, self.min_present):
+        for present, columns in _by_missingness(values, self._share(table, len(values))):
             hypothesis = (
                 model.hypothesis if present.all() else split_design(model.design.matrix[present], model.weights)
             )
@@ -104,6 +106,11 @@ class GroupGLM(Method):
         statistics = ["n", "effect", "t" if model.hypothesis.rank == 1 else "F", "p", "p_fdr", "p_fwe"]
         labels = {"feature": table.columns, "statistic": pd.Index(statistics)}
         return LabeledArray(results.T, ("feature", "statistic"), labels, self._metadata(table, model, results))
+
+    def _share(self, table: LabeledArray, n_people: int) -> float:
+        if self.min_present is not None:
+            return self.min_present
+        return min(0.5, _FEWEST_VISITORS / n_people) if table.metadata.get("OnlyIfVisited") else 0.5
 
     def _metadata(self, table: LabeledArray, model: GroupModel, results: Array) -> dict[str, Any]:
         people, tested = model.design.people, np.isfinite(results[3])

@@ -11,7 +11,7 @@ from connflow.labeled import LabeledArray
 from connflow.methods.features import are_edges, to_matrix
 from connflow.methods.tangent import TANGENT_RESIDUAL
 from connflow.reports.canvas import BLUE, GREY, RED, Panel, drawing, table_panel
-from connflow.reports.matrices import brain_panel, colour_limit, matrix_panel
+from connflow.reports.matrices import brain_panel, colour_floor, colour_limit, matrix_panel
 
 _ALPHA = 0.05
 _TOP_ROWS = 20
@@ -30,15 +30,17 @@ def mean_panels(record: Record, root: Path) -> list[Panel]:
     # Residuals from the group's own reference average to zero, and rounding error must not fill the scale.
     residuals = means[0].metadata.get("RelationshipMeasure") == TANGENT_RESIDUAL
     limit = max(colour_limit(*means), 0.01 * residuals)
+    floor = colour_floor(limit, *means)
     remark = " Residuals average to zero over the people who made the reference." * residuals
     return [
         matrix_panel(
-            f"Mean {record.about or 'matrix'}: "
+            f"Mean {'variability of ' * (floor is not None)}{record.about or 'matrix'}: "
             + (", ".join(f"{key} {level}" for key, level in mean.metadata["Group"].items()) or "everybody"),
             f"{mean.metadata['NumberOfParticipants']} participants.{remark}",
             mean,
             mean.metadata.get("RelationshipMeasure", "value"),
             limit=limit,
+            floor=floor,
         )
         for mean in means
     ]

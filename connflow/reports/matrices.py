@@ -54,26 +54,34 @@ def label_margin(ticks: Ticks) -> float:
     return 0.25 + 0.056 * max(len(label) for _, label in ticks)
 
 
-def colour_limit(*matrices: LabeledArray) -> float:
+def _shown(matrices: tuple[LabeledArray, ...]) -> Array:
     shown = [
         matrix.values[~np.eye(len(matrix.values), dtype=bool) | ("DiagonalMeasure" in matrix.metadata)]
         for matrix in matrices
     ]
     values = np.abs(np.concatenate(shown))
-    values = values[np.isfinite(values) & (values > 0)]
-    return rounded_up(np.quantile(values, 0.99)) if len(values) else 1.0
+    return values[np.isfinite(values) & (values > 0)]
 
 
-def _colours(limit: float, unit: str) -> tuple[Normalize, Any]:
-    return (
-        (Normalize(0, limit), _SEQUENTIAL)
-        if unit in _NEVER_NEGATIVE or unit.startswith("SD of")
-        else (Normalize(-limit, limit), DIVERGING)
-    )
+def colour_limit(*matrices: LabeledArray) -> float:
+    return rounded_up(np.quantile(values, 0.99)) if len(values := _shown(matrices)) else 1.0
+
+
+def colour_floor(limit: float, *matrices: LabeledArray) -> float | None:
+    """Where the scale of standard deviations starts: they all lie far from 0. None for other measures."""
+    if not matrices[0].metadata.get("RelationshipMeasure", "").startswith("SD of") or not len(_shown(matrices)):
+        return None
+    return limit / 10 * min(int(10 * np.quantile(_shown(matrices), 0.01) / limit), 9)
+
+
+def _colours(limit: float, floor: float | None, unit: str) -> tuple[Normalize, Any]:
+    if floor is None and unit not in _NEVER_NEGATIVE:
+        return Normalize(-limit, limit), DIVERGING
+    return Normalize(floor or 0, limit), _SEQUENTIAL
 
 
 @lru_cache(maxsize=16)
-def _matrix_frame(size: int, ticks: Ticks, limit: float, unit: str) -> Frame:
+def _matrix_frame(size: int, ticks: Ticks, limit: float, floor: float | None, unit: str) -> Frame:
     margin, (positions, labels) = label_margin(ticks), zip(*ticks, strict=True)
     side = min(4.45 - margin, 3.7)  # two figures must fit side by side
     with styled():
@@ -83,7 +91,7 @@ def _matrix_frame(size: int, ticks: Ticks, limit: float, unit: str) -> Frame:
         axes.set_yticks(positions, labels, fontsize=6.5)
         axes.set(xlim=(-0.5, size - 0.5), ylim=(size - 0.5, -0.5))
         axes.spines[:].set_visible(True)
-        scale = ScalarMappable(*_colours(limit, unit))
+        scale = ScalarMappable(*_colours(limit, floor, unit))
         bar = box(figure, margin + side + 0.08, margin + side / 6, 0.1, side / 1.5)
         figure.colorbar(scale, cax=bar, label=unit)
         bar.yaxis.set_offset_position("left")  # or the matrix would cover a factor such as 1e-7
@@ -97,12 +105,14 @@ def matrix_panel(
     unit: str,
     *,
     limit: float | None = None,
+    floor: float | None = None,
     marked: Array | None = None,
 ) -> Panel:
     """Given `marked`, a Boolean matrix, only its entries are shown above the diagonal."""
     regions = regions_of(matrix, matrix.columns)
     order, sizes = network_order(regions)
     values, limit = matrix.values[np.ix_(order, order)].astype(float), limit or colour_limit(matrix)
+    floor = colour_floor(limit, matrix) if floor is None else floor
     if not (diagonal := matrix.metadata.get("DiagonalMeasure")):
         np.fill_diagonal(values, np.nan)
     rows = columns = np.empty(0, int)
@@ -113,8 +123,8 @@ def matrix_panel(
     ordering = "ordered by network" if sizes is not None else "in their given order, as no networks were given"
     layout = f"On the diagonal: {diagonal} within each network" if diagonal else f"Regions are {ordering}"
     panel = Panel(title, f"{caption} {layout}; grey is n/a.".strip())
-    with _matrix_frame(len(values), region_ticks(regions, _ALL_NAMES), limit, unit).filling(panel) as (axes,):
-        norm, colours = _colours(limit, unit)
+    with _matrix_frame(len(values), region_ticks(regions, _ALL_NAMES), limit, floor, unit).filling(panel) as (axes,):
+        norm, colours = _colours(limit, floor, unit)
         axes.imshow(values, cmap=colours, norm=norm, aspect="auto")
         if sizes is not None:
             ends = sizes.cumsum().to_numpy()[:-1] - 0.5

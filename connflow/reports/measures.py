@@ -13,7 +13,11 @@ from connflow.io.records import Record
 from connflow.reports.canvas import Panel, drawing, shortened, table_panel
 
 _MOST_MEASURES, _MOST_GROUPS, _ACROSS = 80, 8, 4
-_TITLES = {"dwell": "Dwell time (s)", "fraction": "Fraction of time"}
+_TITLES = {
+    "dwell": "Dwell time (s)",
+    "fraction": "Fraction of time",
+    "transitions_per_minute": "Transitions per minute",
+}
 
 
 def run_panels(record: Record, root: Path) -> list[Panel]:

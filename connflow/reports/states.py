@@ -104,12 +104,13 @@ def _transitions(transitions: LabeledArray) -> Panel:
 
 
 def _elbow(curve: LabeledArray) -> Panel:
-    panel = Panel("Elbow", "Some number is always chosen, even where the data have no states.")
+    panel = Panel("Elbow", "The point furthest under the line. There is one even where the data have no states.")
     with drawing(panel, 4.2, 3.2, fit=True) as figure:
         axes, chosen = figure.subplots(), curve["chosen"] == 1
-        axes.plot(curve["n_states"], curve["index"], ".-", color=BLUE)
-        axes.plot(curve["n_states"][chosen], curve["index"][chosen], "o", color=RED, label="Chosen")
-        axes.set(xlabel="Number of states", ylabel="Distance within / between states")
+        axes.plot(curve["n_states"][[0, -1]], curve["cost"][[0, -1]], ":", color=GREY)
+        axes.plot(curve["n_states"], curve["cost"], ".-", color=BLUE)
+        axes.plot(curve["n_states"][chosen], curve["cost"][chosen], "o", color=RED, label="Chosen")
+        axes.set(xlabel="Number of states", ylabel="Mean distance to the centroid")
         axes.locator_params(axis="x", integer=True)
         axes.legend(frameon=False)
     return panel

@@ -24,10 +24,15 @@ def init_group_glm_wf(method: GroupGLM, *, name: str = "group_glm_wf") -> Any:
     """
     contrast = " and ".join([method.contrast] if isinstance(method.contrast, str) else method.contrast or [])
     test = f"The test of {contrast}" if contrast else "The test"
+    enough = (
+        "half of all (or 20, for a state's measures)"
+        if method.min_present is None
+        else f"{method.min_present:.0%} of all"
+    )
     prose = (
         "Each feature (averaged over a participant's runs; correlations as Fisher z) was fitted by ordinary least "
         f"squares with the model ~ {method.formula}, in the participants who had it, provided that these were at "
-        f"least {100 * method.min_present:g}% of all. {test} was two-sided, and the false discovery rate was "
+        f"least {enough}. {test} was two-sided, and the false discovery rate was "
         "controlled [@benjamini1995]."
     )
     if method.n_permutations:

@@ -59,7 +59,19 @@ def cases(simulated):
     )
     cohort, group = {"timeseries": signals, "runs": runs}, {"features": features, "covariates": str(manifest)}
     single, series = {"timeseries": signals[0]}, run_files(simulated)
+    windows = []
+    for path in signals:
+        windows.append(interfaces.EstimateWindows(timeseries=path).run(cwd=Path(path).parent).outputs.windows)
+    states, stacked = methods.States(n_states=3, n_init=2, n_splits=1), {"windows": windows, "runs": runs}
+    sequence = interfaces.FitStates(**stacked, **states.settings()).run(cwd=Path("each").absolute()).outputs.sequence[0]
+    events = save_table("events.tsv", {"onset": [20, 60], "duration": 30, "trial_type": ["a", "b"]})
     return {
+        "windows": (methods.SlidingWindow(), single, "EstimateWindows"),
+        "states": (states, stacked, "FitStates"),
+        "metastates": (methods.Metastates(n_init=2), stacked, "FitMetastates"),
+        "occupancy": (methods.StateOccupancy(), {"sequence": sequence, "events": str(events)}, "MeasureOccupancy"),
+        "stationarity_test": (methods.StationarityTest(n_surrogates=3), cohort, "RunStationarityTest"),
+        "group_measures": (methods.GroupMeasures(by=["group"]), group, "SummariseMeasures"),
         "extraction": (methods.Extraction(), series, "ExtractSignals"),
         "compcor": (methods.CompCor(), series, "ComputeCompCor"),
         "denoising": (methods.Denoising(strategy="none", low_pass=0.2), single | {"repetition_time": 2.0}, "Denoise"),
@@ -129,6 +141,15 @@ def test_the_whole_workflow_equals_the_command(connflow, fmriprep, table, monkey
     prose = host.visit_desc()
     assert prose.startswith("The host came first. Regional signals") and "Unless the confounds table had them" in prose
     assert prose.count("With the strategy acompcor") == prose.count("Pearson correlation") == 1
+
+
+def test_windows_in_a_host_are_filtered_with_the_confounds(simulated, connflow):
+    workflow = init_connflow_wf(atlas := one(simulated, "atlas/*.nii.gz"), analyses={"dfc": methods.SlidingWindow()})
+    got = in_a_host(workflow, run_files(simulated))[1]
+    options = "--atlases", atlas, "--participant-label", "01", "--set", "analysis.dfc.method=sliding_window"
+    connflow(simulated, "out", "participant", *options)
+    for field, ending in (("dfc", "variability.tsv"), ("dfc_windows", "windows.npz")):
+        np.testing.assert_array_equal(load_array(got[field][0]).values, load_array(one("out", f"**/*{ending}")).values)
 
 
 def test_an_excluded_run_does_not_stop_the_host(simulated):

@@ -1,7 +1,7 @@
 """Lloyd's k-means under the L1, Euclidean or correlation distance."""
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,8 +32,9 @@ class Space:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def take(self, chosen: Array) -> "Space":
-        return self if len(chosen) == len(self) else Space(self.rows.take(chosen), self.distance)
+    def take(self, chosen: Array, columns: Array | slice = slice(None)) -> "Space":
+        whole = len(chosen) == len(self) and isinstance(columns, slice)
+        return self if whole else Space(self.rows.take(chosen, columns), self.distance)
 
     @cached_property
     def moments(self) -> Array:
@@ -101,14 +102,28 @@ class Space:
             found = trial
         return found
 
+    def _tracker(self, n_clusters: int) -> Any:
+        from connflow.methods.dynamics.centres import Means, Medians
+
+        return Medians(self.rows, n_clusters) if self.distance == "l1" else Means(self.rows, n_clusters, self._scaling)
+
+    def _in_units(self, centres: Array, labels: Array) -> Array:
+        """Unit vectors get the level and spread of their members, which changes no correlation."""
+        if self.distance != "correlation":
+            return centres
+        level, spread = (np.bincount(labels, moment) / np.bincount(labels) for moment in self.moments)
+        return level[:, None] + centres * spread[:, None] * np.sqrt(centres.shape[1])
+
+    def centres_of(self, labels: Array) -> Array:
+        centres = self._tracker(labels.max() + 1).update(np.arange(len(self)), np.full(len(self), -1), labels)
+        return self._in_units(self._comparable(centres), labels)
+
     def cluster(self, start: Array, max_iter: int) -> Clustering:
         """Iterate until no label changes. A centre is its members' median under L1, and otherwise their mean."""
-        from connflow.methods.dynamics.centres import Means, Medians
         from connflow.methods.dynamics.cluster_kernels import reassign
 
         rows, l1, centres = self.rows, self.distance == "l1", self._comparable(start)
-        tracker = Medians(rows, len(start)) if l1 else Means(rows, len(start), self._scaling)
-        lower = self._lengths(centres)
+        tracker, lower = self._tracker(len(start)), self._lengths(centres)
         labels, upper, before = lower.argmin(axis=1), lower.min(axis=1), np.full(len(self), -1)
         for n_iterations in range(max_iter + 1):
             _fill_empty(labels, upper, len(start))
@@ -119,9 +134,7 @@ class Space:
             for span in rows.spans():
                 bounds = labels[span], upper[span], lower[span]
                 reassign(rows.values[span], centres, l1, self._scaling[span], drift, *bounds)
-        if self.distance == "correlation":  # back to the level and spread of the members, which changes no cost
-            level, spread = (np.bincount(labels, moment) / np.bincount(labels) for moment in self.moments)
-            centres = level[:, None] + centres * spread[:, None] * np.sqrt(centres.shape[1])
+        centres = self._in_units(centres, labels)
         return Clustering(centres, labels, self.costs(centres), n_iterations, not len(moved))
 
 

@@ -108,7 +108,7 @@ class Metastates(Method):
         check_model(model, "pattern")
         stack = WindowStack(windows, participants, self.step, memory or Memory(), model)
         common = stack.common_length(self.span, model)
-        about = stack.describe(common, "the metastate measures")
+        about = stack.describe(common, "metastates")
         if model:
             learned = stack.as_edges(model)
             about |= {key: model.metadata[key] for key in ("Basis", "Signed", "Quartiles")}
@@ -133,7 +133,7 @@ class Metastates(Method):
         about["Summary"] = (
             f"{counted(about['NumberOfParticipants'], 'participant')} occupy {len(occupancy.values):,} of the "
             f"{(8 if about['Signed'] or about['Basis'] != 'kmeans' else 4) ** len(numbers):,} metastates of "
-            f"{len(numbers)} patterns; {np.sum(occupancy['fraction'] > 0.01)} take over 1% of the time."
+            f"{len(numbers)} patterns; the commonest takes {occupancy['fraction'][0]:.2%} of the time."
         )
         fitted = stack.as_matrices(learned, "pattern", [*(f"pattern{number}" for number in numbers), "mean"], **about)
         return MetastateFit(

@@ -59,7 +59,7 @@ class Rows:
         return len(self.values)
 
     def spans(self, most_rows: int | None = None) -> Iterator[slice]:
-        height = max(self.spare_bytes // self.values[0].nbytes, 1) if self.mapping else len(self)
+        height = max(self.spare_bytes // self.values[0].nbytes, 1) if self.mapping else max(len(self), 1)
         for top in range(0, len(self), height):
             end = min(top + height, len(self))
             for start in range(top, end, most_rows or height):
@@ -77,12 +77,12 @@ class Rows:
         if self.mapping:
             self.mapping.madvise(mmap.MADV_DONTNEED)
 
-    def take(self, chosen: Array) -> "Rows":
+    def take(self, chosen: Array, columns: Array | slice = slice(None)) -> "Rows":
         """A single-precision copy of these rows, which are sorted."""
-        copy = np.empty((len(chosen), self.values.shape[1]), np.float32)
+        copy = np.empty((len(chosen), len(self.values[0][columns])), np.float32)
         for piece in self.among(chosen):
             for at in range(piece.start, piece.stop):
-                copy[at] = self.values[chosen[at]]
+                copy[at] = self.values[chosen[at]][columns]
         return Rows(copy, self.spare_bytes)
 
     def column_means(self) -> Array:

@@ -13,6 +13,8 @@ from connflow.methods.threads import in_threads
 #: Neighbouring windows are much alike, so every eighth tells nearly as well as all which start is best.
 _THINNING = 8
 _FEWEST_SAMPLED, _MOST_SAMPLED = 1000, 5000
+#: A window has far fewer degrees of freedom than edges, so likewise a random part of those will do.
+_MOST_EDGES = 1280
 _EXEMPLARS_PER_STATE = 10
 #: For what is fitted many times: each number of states, and each half of the people.
 FEW_STARTS = 5
@@ -45,8 +47,19 @@ class Search:
         return self._thinned(np.arange(len(self.space)), max(len(self.space) // _THINNING, _FEWEST_SAMPLED))
 
     @cached_property
+    def _edges(self) -> Array | slice:
+        size = self.space.rows.values.shape[1]
+        if size <= _MOST_EDGES:
+            return slice(None)
+        return np.sort(np.random.default_rng([self._seed, 0, 3]).choice(size, _MOST_EDGES, replace=False))
+
+    @cached_property
     def _spaces(self) -> tuple[Space, Space]:
-        return self.space.take(self.exemplar_rows), self.space.take(self._sample_rows)
+        return self.space.take(self.exemplar_rows, self._edges), self.space.take(self._sample_rows, self._edges)
+
+    def _centres(self, found: Clustering, rows: Array) -> Array:
+        """On all edges, of what was found in these rows."""
+        return found.centres if isinstance(self._edges, slice) else self.space.take(rows).centres_of(found.labels)
 
     def _best(self, spaces: Sequence[Space], n_states: int, n_starts: int, *purpose: int) -> Clustering:
         """Each start goes through the spaces in turn. Too few exemplars are passed over."""
@@ -64,49 +77,52 @@ class Search:
         return spaces[-1].repaired(best, self._max_iter, np.random.default_rng([self._seed, n_starts, *purpose]))
 
     def states(self, n_states: int, n_starts: int) -> Clustering:
-        return self.space.cluster(self._best(self._spaces, n_states, n_starts).centres, self._max_iter)
+        best = self._best(self._spaces, n_states, n_starts)
+        return self.space.cluster(self._centres(best, self._sample_rows), self._max_iter)
 
     def elbow_curve(self, most_states: int, n_starts: int) -> Array:
-        """`elbow_index` for 2, 3, ... states: on the exemplars, if there are enough of them."""
+        """For 1, 2, ... states, the mean cost of a window and `gift_index`: on the exemplars, if there are enough."""
         exemplars, sample = self._spaces
         space = exemplars if len(exemplars) >= _EXEMPLARS_PER_STATE * most_states else sample
-        counts = range(2, most_states + 1)
-        return np.array([elbow_index(self._best([space], count, min(n_starts, FEW_STARTS))) for count in counts])
+        whole = space.cluster(space.rows.values[:1], 1)
+        fits = (self._best([space], count, min(n_starts, FEW_STARTS)) for count in range(2, most_states + 1))
+        curve = [(whole.objective, np.nan), *((found.objective, gift_index(found)) for found in fits)]
+        return np.array(curve) / [len(space), 1]
 
     def split_halves(self, centres: Array, people: Array, n_splits: int, n_starts: int) -> Array:
         """Splits x states x (r, r without the mean window), between states found in two halves of the people."""
         agreement, mean = np.full((n_splits, len(centres), 2), np.nan), self.space.rows.column_means()
-        owners = people[self.exemplar_rows], people[self._sample_rows]
         for split in range(n_splits):
-            side, halves = np.random.default_rng([self._seed, split, 1]).permutation(people.max() + 1) % 2, []
-            if np.bincount(side[owners[1]], minlength=2).min() < 2 * len(centres):
+            side = np.random.default_rng([self._seed, split, 1]).permutation(people.max() + 1)[people] % 2
+            try:
+                halves = [self._of_part(side == half, len(centres), n_starts, 2, split, half) for half in (0, 1)]
+            except InputError:  # a half has too few windows
                 continue
-            for half in (0, 1):
-                members = [np.flatnonzero(side[whose] == half) for whose in owners]
-                spaces = [space.take(rows) for space, rows in zip(self._spaces, members, strict=True)]
-                halves.append(self._best(spaces, len(centres), min(n_starts, FEW_STARTS), 2, split, half).centres)
             one, other = halves[0] - mean, matched(halves[1] - mean, halves[0] - mean)
             order = matching(one + other, centres - mean)
             pairs = row_correlations(one + mean, other + mean), row_correlations(one, other)
             agreement[split] = np.column_stack(pairs)[order]
         return agreement
 
+    def _of_part(self, chosen: Array, n_states: int, n_starts: int, *purpose: int) -> Array:
+        members = [np.flatnonzero(chosen[rows]) for rows in (self.exemplar_rows, self._sample_rows)]
+        spaces = [space.take(rows) for space, rows in zip(self._spaces, members, strict=True)]
+        best = self._best(spaces, n_states, min(n_starts, FEW_STARTS), *purpose)
+        return self._centres(best, self._sample_rows[members[1]])
 
-def elbow_index(found: Clustering) -> float:
+
+def gift_index(found: Clustering) -> float:
     """The mean over states of (summed distance of its members to it) / (summed distance of the others to it)."""
     within = np.bincount(found.labels, found.costs[np.arange(len(found.labels)), found.labels])
     return float(np.mean(within / (found.costs.sum(axis=0) - within)))
 
 
-def find_elbow(curve: Array) -> int:
-    """The number of states at which two joined straight lines fit the curve best. It starts at 2 states."""
-    counts = np.arange(2, len(curve) + 2)
+def find_elbow(costs: Array) -> int:
+    """The number of states whose cost lies furthest under the line from that of 1 state to that of the most.
 
-    def misfit(knee: int) -> float:
-        lines = np.column_stack([np.ones(len(curve)), counts, np.maximum(counts - knee, 0)])
-        return float(np.linalg.norm(curve - lines @ np.linalg.lstsq(lines, curve)[0]))
-
-    return min(counts[1:-1].tolist(), key=misfit)
+    GIFT's index will not do: it falls as 1 / (k - 1) whatever the data, and so always bends at 3 or 4.
+    """
+    return int(np.argmax((np.linspace(costs[0], costs[-1], len(costs)) - costs)[1:-1])) + 2
 
 
 def matching(centres: Array, to: Array) -> Array:

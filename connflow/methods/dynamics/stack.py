@@ -149,15 +149,19 @@ class WindowStack:
         return values
 
     def common_length(self, span: str | float, like: LabeledArray | None) -> int | None:
-        """How many windows every run is compared on. A run under half the median has no say, and gets no value."""
+        """How many windows every run is compared on.
+
+        Runs under half the median have no say, and get no value; but at most a tenth of all, or one.
+        """
         if not isinstance(span, str):
             return max(int(span / self.step + 0.5), 1)
         if span == "whole":
             return None
         if like and like.metadata["CommonWindows"] and like.metadata["WindowStep"] == self.step:
             return like.metadata["CommonWindows"]
-        counts = np.array([len(run.positions) for run in self.runs])
-        return int(counts[counts >= np.median(counts) / 2].min())
+        counts = np.sort([len(run.positions) for run in self.runs])
+        n_outliers = min(int(np.sum(counts < np.median(counts) / 2)), max(len(counts) // 10, 1))
+        return int(counts[n_outliers])
 
     def as_matrices(self, edges: Array, axis: str, names: list[str], **metadata: Any) -> LabeledArray:
         """Names x columns of the table, as names x regions x regions."""

@@ -24,7 +24,10 @@ class StateTables:
         self._stack, self._labels, self._n_states, self._common = stack, labels, n_states, common
         self._names, self._runs = state_names(n_states), list(zip(stack.runs, labels, strict=True))
         self._counts = [count_transitions(own, run.breaks, n_states) for run, own in self._runs]
-        self._about = stack.shared("Atlas", "AtlasChecksum", "Strategy") | {"WindowStep": stack.step}
+        self._about = stack.shared("Atlas", "AtlasChecksum", "Strategy") | {
+            "WindowStep": stack.step,
+            "OnlyIfVisited": True,
+        }
 
     @cached_property
     def _measures(self) -> Array:
@@ -79,7 +82,7 @@ class StateTables:
             medians = np.full((self._n_states, values.shape[1]), np.nan, np.float32)
             for state in np.flatnonzero((seconds > 0) & (seconds >= min_time)):
                 medians[state] = _median(values[labels == state])
-            about = {"SecondsInState": seconds.tolist(), "NumberOfRuns": len(members)}
+            about = {"SecondsInState": seconds.tolist(), "NumberOfRuns": len(members), "OnlyIfVisited": True}
             results |= dict.fromkeys(members, stack.as_matrices(medians, "state", self._names, **about))
         return [results[at] for at in range(len(pools))]
 

@@ -85,7 +85,7 @@ class States(Method):
             found = search.states(self.n_states, self.n_init)
         else:
             curve = search.elbow_curve(self.max_states, self.n_init)
-            found = search.states(find_elbow(curve), self.n_init)
+            found = search.states(find_elbow(curve[:, 0]), self.n_init)
         order = np.lexsort([-found.centres.mean(axis=1), -np.bincount(found.labels)])
         ranked = found.centres[order], np.argsort(order)[found.labels], found.costs[:, order]
         return Found(Clustering(*ranked, found.n_iterations, found.converged), curve, search)
@@ -95,14 +95,15 @@ class States(Method):
         """Windows x edges, or a list of them; `init` are centroids to start from.
 
         Sets `labels_` (from 0, and -1 for a missing window), `cluster_centers_` (NaN for an edge that some window
-        lacks), `inertia_`, `n_states_`, `n_iter_`, `converged_`, and `elbow_index_` for 2, 3, ... states.
+        lacks), `inertia_`, `n_states_`, `n_iter_`, `converged_`, and `elbow_curve_`: for 1, 2, ... states, the
+        mean cost and GIFT's index.
         """
         self.check_parameters()
         table, present, breaks = plain_rows(windows)
         rows, columns = complete_part(table, present)
         if init is not None and (np.shape(init)[1:] != columns.shape or not np.isfinite(init[:, columns]).all()):
             raise InputError(f"init needs a row of {len(columns)} edges for each state.")
-        found, self.elbow_index_, _ = self.find(rows, breaks, n_threads, None if init is None else init[:, columns])
+        found, self.elbow_curve_, _ = self.find(rows, breaks, n_threads, None if init is None else init[:, columns])
         self.labels_ = np.full(len(table), -1)
         self.labels_[present] = found.labels
         self.cluster_centers_, self.inertia_ = widened(found.centres, columns), found.objective
@@ -176,8 +177,9 @@ def costs_of(windows: Any, centres: Array, distance: str) -> Array:
 
 
 def _elbow_table(curve: Array, chosen: int) -> LabeledArray:
-    counts = np.arange(2, len(curve) + 2)
-    return table_of({"n_states": counts, "index": curve, "chosen": counts == chosen}, "trial", None, {})
+    counts = np.arange(1, len(curve) + 1)
+    columns = {"n_states": counts, "cost": curve[:, 0], "gift_index": curve[:, 1], "chosen": counts == chosen}
+    return table_of(columns, "trial", None, {})
 
 
 def _sentence(about: dict[str, Any], summary: LabeledArray, kind: str, by_elbow: bool) -> str:

@@ -33,9 +33,9 @@ def means_and_scales(signals: Array, firsts: Array, of_products: Array, of_means
 
 @kernel
 def correlate(signals: Array, firsts: Array, weights: Array, means: Array, scales: Array, out: Array) -> None:
-    """Fill windows x edges with Fisher z. `signals` and `weights` share a precision, and `out` may have another."""
+    """Fill windows x edges with Fisher z. Only `out` may be single precision: sums in it would lose a high r."""
     (n_volumes, size), (n_blocks, height, span) = signals.shape, weights.shape
-    room = np.empty((n_volumes + height) * (_EDGES_PER_TILE + size), signals.dtype)
+    room = np.empty((n_volumes + height) * (_EDGES_PER_TILE + size))
     first = start = 0
     while first < size - 1:
         last, width = first, 0
@@ -87,7 +87,7 @@ def _fisher_z(correlations: Array, out: Array, start: int) -> None:
     """
     for window in range(np.uint64(len(correlations))):
         for edge in range(np.uint64(correlations.shape[1])):
-            r = np.float64(correlations[window, edge])
+            r = correlations[window, edge]
             size = min(abs(r), _LARGEST_CORRELATION)
             a, bits = 1 + size, np.float64(1 - size).view(np.int64)
             k = (np.float64(a).view(np.int64) - bits + 2**51) >> 52

@@ -170,10 +170,5 @@ def _correlate(run: TimedSignals, tapers: Tapers, out: Array, gift: bool) -> Arr
     means, scales = means_and_scales(signals, tapers.firsts, tapers.of_products, tapers.of_means)
     if gift:
         scales /= np.sqrt(1 + 1e-8)  # how GIFT keeps its z finite
-    # Single precision will do for a single-precision result, unless a window lies far from the mean of its run.
-    precision = out.dtype if np.abs(means * scales).max() < 3 else float
-    signals, weights, means, scales = (
-        np.ascontiguousarray(array, precision) for array in (signals, tapers.of_products, means, scales)
-    )
-    correlate(signals, tapers.firsts, weights, means, scales, out)
+    correlate(signals, tapers.firsts, tapers.of_products, means, scales, out)
     return np.asarray((scales[: len(out), run.usable] == 0).any(axis=1))
