@@ -20,6 +20,10 @@ def test_study_files_run(connflow, simulated, study):
         source = [
             save_table("data/manifest.tsv", rows.assign(sex=[*"MMMF"] * 3 + [*"FFMM"], mean_fd=rows.index % 5 / 9))
         ]
+    elif study.stem == "dynamics":
+        connflow("simulate", "data", "--model", "simtb", "--n-participants", 12, "--n-volumes", 150)
+        rows = tsv("data/manifest.tsv")
+        source = [save_table("data/manifest.tsv", rows.assign(mean_fd=rows.index % 5 / 9))]
     else:
         source = [simulated, "--atlases", "Dosenbach160"]
     connflow(source[0], "out", "all", "--config-file", study, *source[1:])

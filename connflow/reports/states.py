@@ -153,6 +153,7 @@ def stationarity_panels(record: Record, root: Path) -> list[Panel]:
             axes.locator_params(axis="x", nbins=4)
             axes.locator_params(axis="y", integer=True)
     caption = f"Taken alone, {np.sum(p <= 0.05)} of {len(p)} runs vary more than their surrogates at p <= 0.05."
+    caption += " Transitions are not tested: surrogates can be off in them by a fifth." * (len(table) > 1)
     panels = [
         *opening(results),
         panel,

@@ -40,12 +40,14 @@ def init_stationarity_test_wf(
         "shared": "one random phase for each frequency, which keeps the cross-spectrum [@prichard1994]",
         "independent": "independent random phases for each region, which destroy all connectivity",
     }[method.phases]
-    tested = ", the separation of the states and the rate of transitions were" if states else " was"
+    tested = " and the separation of the states were" if states else " was"
     prose = (
         f"The variability of the edges{tested} compared with {method.n_surrogates} surrogates of each run, made with "
         f"{phases}. Censored volumes and regressed-out components were first imputed from each run's spectrum. "
         f"Surrogates went through the same censoring, regression, windows{' and clustering' * bool(states)} as the "
-        "data, and p values were corrected by the maximum standardised statistic."
+        f"data. The null distribution was widened by {method.allowance:.1%} for the error of the surrogates"
+        f"{f' ({10 * method.allowance:.0%} for the separation)' * bool(states)}, and one-sided p values were corrected by the "
+        "maximum standardised statistic."
     )
     test = Step(RunStationarityTest(**method.settings(), **chain), name="test", mem_gb=2, seconds=600)
     return wrap(name, test, ["timeseries", "design", "runs", "repetition_time"], StationarityFit._fields, prose)

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.optimize import minimize_scalar
 from scipy.stats import logistic
 
 from connflow.errors import InputError
@@ -16,8 +17,8 @@ def best_matches(found, true):
 def infomax_objective(samples, sources):
     unmixing = np.linalg.lstsq(samples, sources)[0]
     np.testing.assert_allclose(samples @ unmixing, sources, atol=1e-6)
-    fits = [logistic.logpdf(source, *logistic.fit(source, fscale=1)).mean() for source in sources.T]
-    return np.linalg.slogdet(unmixing)[1] + sum(fits)
+    misfits = [minimize_scalar(lambda at, x=source: -logistic.logpdf(x, at).mean()).fun for source in sources.T]
+    return np.linalg.slogdet(unmixing)[1] - sum(misfits)
 
 
 def test_a_weight_on_a_quartile_gets_one_level():

@@ -62,8 +62,8 @@ def test_the_repetition_time_does_not_change_a_measure():
 
 def test_the_length_of_a_run_does_not_change_its_measures():
     rng = np.random.default_rng(0)
-    signals = [slow_signals(330, 6, rng) for _ in range(60)]
-    runs = [SlidingWindow().compute(run[:count], repetition_time=2.0) for count in (110, 330) for run in signals]
+    signals = [slow_signals(440, 6, rng) for _ in range(60)]
+    runs = [SlidingWindow().compute(run[:count], repetition_time=2.0) for count in (80, 440) for run in signals]
 
     def differences(method):
         values = np.array([measures.values for measures in method.compute(runs).measures])

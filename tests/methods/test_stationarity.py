@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 
 from connflow.errors import InputError
 from connflow.methods import SimTB, SlidingWindow, States, StationarityTest, randomise_phases
@@ -49,12 +50,26 @@ def test_the_error_rate_on_stationary_runs(draw):
     assert fit.by_run["p"].mean() == pytest.approx(0.525, abs=0.06) and fit.results["p_fwe"][0] > 0.05
 
 
+def test_a_large_cohort_does_not_detect_the_error_of_the_surrogates():
+    rng = np.random.default_rng(0)
+    signals = [lfilter([1], [1, -0.6], rng.normal(size=(170, 50)), axis=0) for _ in range(60)]
+    for run in signals:
+        run[np.add.outer(rng.integers(167, size=10), np.arange(3))] = np.nan
+    z = [
+        StationarityTest(n_surrogates=9, **options)
+        .compute(signals, repetition_time=2.0, windows=WINDOWS)
+        .results["z"][0]
+        for options in ({}, {"allowance": 0})
+    ]
+    assert z[0] < 1.64 < z[1]
+
+
 def test_the_error_rate_of_the_states():
     rng, states = np.random.default_rng(0), States(n_states=3)
     p = [
         StationarityTest(n_surrogates=4, n_init=1, random_state=seed)
         .compute(np.split(slow_signals(440, 6, rng), 4), repetition_time=2.0, windows=WINDOWS, states=states)
-        .results["p"]
+        .results["p"][:2]
         for seed in range(80)
     ]
     assert (np.sum(np.array(p) <= 0.2, axis=0) <= 25).all() and np.allclose(np.mean(p, axis=0), 0.6, atol=0.1)

@@ -52,7 +52,14 @@ def test_the_demo_finds_exactly_what_was_planted(demo):
 
 def test_pages_have_their_panels_and_say_what_ran(demo):
     group, person = ((demo / "results" / name).read_text() for name in ("report.html", "sub-01.html"))
-    assert re.findall(r'<img alt="([^"]*)"', person) == ["Atlas on the series", "Signals", "pearsoncorrelation"]
+    assert re.findall(r'<img alt="([^"]*)"', person) == [
+        "Atlas on the series",
+        "Signals",
+        "pearsoncorrelation",
+        "windows",
+        "Variability of windows",
+        "states",
+    ]
     for title in (
         "Motion and degrees",
         "Coverage",

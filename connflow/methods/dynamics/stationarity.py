@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 from annotated_types import Ge, Le
+from scipy.special import ndtri
 
 from connflow.errors import Excluded, InputError, counted
 from connflow.labeled import Array, LabeledArray, exclusion, table_of, vector_of
@@ -21,7 +22,8 @@ from connflow.methods.linear_model import false_discovery_rate
 from connflow.methods.threads import in_threads, one_blas_thread
 from connflow.parameters import Method, Seed
 
-_TWO_SIDED = "transitions_per_minute"
+#: What is tested, and by how many times the `allowance` its surrogates can be off.
+_TESTED = {"variability": 1, "separation": 10}
 _INDEPENDENT = (
     "Independent phases destroy static connectivity too, so stationary data also differ from these surrogates. "
     "They are no test of dynamics."
@@ -50,6 +52,9 @@ class StationarityTest(Method):
     """Each takes about as long as the windows and states of the study. The smallest p is 1 / (1 + this)."""
     phases: Literal["shared", "independent"] = "shared"
     """A shared phase keeps static connectivity. Independent phases destroy it, and so test nothing about dynamics."""
+    allowance: Annotated[float, Ge(0), Le(0.05)] = 0.005
+    """Surrogates of a finite, filtered run misjudge its variability by about this share, which a large cohort would
+    detect. The null distribution is widened by it, and by ten times as much for the separation of states."""
     n_init: Starts = 3
     """Starts of each k-means, for data and surrogates alike."""
     random_state: Seed = 0
@@ -114,9 +119,11 @@ class StationarityTest(Method):
         statistics = pd.DataFrame([draw.statistics for draw in draws])
         if statistics["variability"].isna().any():
             raise InputError("No run has two windows, so nothing can vary; shorten the window or its step.")
-        results = _compare(statistics.to_numpy(), statistics.columns == _TWO_SIDED)
+        errors = self.allowance * np.append(0, ndtri((np.arange(self.n_surrogates) + 0.5) / self.n_surrogates))[:, None]
+        statistics *= 1 + errors * [_TESTED.get(name, 0) for name in statistics]
+        results = _compare(statistics.to_numpy(), statistics.columns.isin(_TESTED))
         edges, by_run = (
-            _compare(np.array([getattr(draw, name) for draw in draws])) for name in ("of_edges", "of_runs")
+            _compare((1 + errors) * [getattr(draw, name) for draw in draws]) for name in ("of_edges", "of_runs")
         )
         edges["p_fdr"], regions = false_discovery_rate(edges["p"]), stack.regions[stack.kept]
         pairs = pd.MultiIndex([regions, regions], np.triu_indices(len(regions), 1), names=["source", "target"])
@@ -128,7 +135,7 @@ class StationarityTest(Method):
             about["CentroidSimilarity"] = float(np.nan_to_num([row_correlations(one, real) for one in drawn]).mean())
             names = [f"{kind} {name}" for kind in ("data", "surrogate") for name in state_names(len(real))]
             centroids = stack.as_matrices(np.vstack([real, drawn[0]]), "centroid", names)
-        verdicts = ", ".join(f"{name} p = {p:.2g}" for name, p in zip(statistics, results["p_fwe"], strict=True))
+        verdicts = ", ".join(f"{name} p = {p:.2g}" for name, p in zip(_TESTED, results["p_fwe"], strict=False))
         about["Summary"] = (
             f"Against {counted(self.n_surrogates, 'surrogate')} with {self.phases} phases, "
             f"{'stationarity is' if self.phases == 'shared' else 'they are'} "
@@ -148,18 +155,18 @@ class StationarityTest(Method):
         )
 
 
-def _compare(values: Array, two_sided: Array | bool = False) -> dict[str, Array]:
-    """Row 0 against the others, for each column. All rows set the scale, so that they stay exchangeable."""
-    spread, known = values.std(axis=0), np.isfinite(values).all(axis=0)
+def _compare(values: Array, tested: Array | bool = True) -> dict[str, Array]:
+    """Whether row 0 exceeds the others, in each column. All rows set the scale, so that they stay exchangeable."""
+    spread, known = values.std(axis=0), np.isfinite(values).all(axis=0) & tested
     z = (values - values.mean(axis=0)) / np.where(spread > 0, spread, np.inf)
-    extremes = np.where(known, np.where(two_sided, np.abs(z), z), -np.inf)
+    extremes = np.where(known, z, -np.inf)
     p, p_fwe = (np.mean(rivals >= extremes[0] - 1e-9, axis=0) for rivals in (extremes, extremes.max(axis=1)[:, None]))
     null_mean, null_sd = values[1:].mean(axis=0), values[1:].std(axis=0)
     return {
         "observed": values[0],
         "null_mean": null_mean,
         "null_sd": null_sd,
-        "z": (values[0] - null_mean) / np.where(null_sd > 0, null_sd, np.nan),
+        "z": (values[0] - null_mean) / np.where(known & (null_sd > 0), null_sd, np.nan),
         "p": np.where(known, p, np.nan),
         "p_fwe": np.where(known, p_fwe, np.nan),
     }
