@@ -23,6 +23,7 @@ docs: .venv/installed
 benchmark: .venv/installed-test
 	$(BIN)/python -m benchmarks
 	$(BIN)/python -m benchmarks.connectomes
+	$(BIN)/python -m benchmarks.dynamics
 	$(BIN)/python -m benchmarks.scale
 
 # The container has Debian 12's Python, so this needs PYTHON to be 3.11.

@@ -127,7 +127,7 @@ def length(runs, rng):
         ),
         "DCC variability": lambda x: DCC().compute(x, repetition_time=2)[0].values,
         "changes_per_minute": lambda x: ChangePoints().compute(x, repetition_time=2)[0]["changes_per_minute"],
-        "change_z": lambda x: ChangePoints().compute(x, repetition_time=2)[0]["change_z"],
+        "change_z": lambda x: ChangePoints().compute(x, repetition_time=2)[0].metadata["FirstSplitZ"],
     }
     longest = [signals[:, ::4] for signals, _ in runs if len(signals) == 296]
     heading("Measure", "592 s", "296 s", "SD between people", "Paired t")

@@ -1,5 +1,8 @@
 from .compcor import ComputeCompCor as ComputeCompCor
 from .connectivity import EstimateConnectivity as EstimateConnectivity
+from .coupling import FindChangePoints as FindChangePoints
+from .coupling import FitDCC as FitDCC
+from .coupling import MeasureCoherence as MeasureCoherence
 from .denoising import Denoise as Denoise
 from .estimator_comparison import CompareEstimators as CompareEstimators
 from .export import ExportTable as ExportTable

@@ -79,7 +79,7 @@ class _FindChangePointsInputSpec(_SignalsInputSpec):
 
 
 class _FindChangePointsOutputSpec(OutputSpec):
-    measures = output_file("changes_per_minute and change_z.")
+    measures = output_file("changes_per_minute; and change_z, if duration is set.")
     segments = output_file("Segments x (onset, duration, n_volumes, p).")
     matrices = output_file("Segments x regions x regions.")
 

@@ -2,6 +2,9 @@ from .compcor import CompCor as CompCor
 from .connectivity import Connectivity as Connectivity
 from .denoiser import Denoiser as Denoiser
 from .denoising import Denoising as Denoising
+from .dynamics.change_points import ChangePoints as ChangePoints
+from .dynamics.coherence import WaveletCoherence as WaveletCoherence
+from .dynamics.dcc import DCC as DCC
 from .dynamics.metastates import Metastates as Metastates
 from .dynamics.occupancy import StateOccupancy as StateOccupancy
 from .dynamics.rows import Memory as Memory

@@ -14,7 +14,7 @@ from connflow.io.bids import join_entities
 from connflow.io.files import read_sidecar
 from connflow.io.records import Record
 from connflow.labeled import RUN_COLUMNS
-from connflow.reports import cohort, dynamics, group, measures, runs, states
+from connflow.reports import cohort, coupling, dynamics, group, measures, runs, states
 from connflow.reports.canvas import Panel, Section, drawing
 from connflow.reports.citations import cite
 from connflow.reports.matrices import DIVERGING, matrix_panel
@@ -34,6 +34,8 @@ FIGURES: dict[str, Callable[[Record, Path], list[Panel]]] = {
     "cases": cohort.case_panels,
     "networks": cohort.network_panels,
     "variability": dynamics.window_panels,
+    "coherence": coupling.coherence_panels,
+    "change_points": coupling.change_point_panels,
     "state_run": dynamics.sequence_panels,
     "metastate_run": dynamics.level_panels,
     "occupancy": dynamics.occupancy_panels,

@@ -1,6 +1,9 @@
 from .compcor import init_compcor_wf as init_compcor_wf
 from .connectivity import init_cohort_connectivity_wf as init_cohort_connectivity_wf
 from .connectivity import init_connectivity_wf as init_connectivity_wf
+from .coupling import init_change_points_wf as init_change_points_wf
+from .coupling import init_dcc_wf as init_dcc_wf
+from .coupling import init_wavelet_coherence_wf as init_wavelet_coherence_wf
 from .denoising import init_denoising_wf as init_denoising_wf
 from .estimator_comparison import init_compare_estimators_wf as init_compare_estimators_wf
 from .extraction import init_extraction_wf as init_extraction_wf

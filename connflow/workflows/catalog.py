@@ -1,6 +1,9 @@
 """The analyses that a study file can name."""
 
 from connflow.methods.connectivity import Connectivity
+from connflow.methods.dynamics.change_points import ChangePoints
+from connflow.methods.dynamics.coherence import WaveletCoherence
+from connflow.methods.dynamics.dcc import DCC
 from connflow.methods.dynamics.metastates import Metastates
 from connflow.methods.dynamics.occupancy import StateOccupancy
 from connflow.methods.dynamics.states import States
@@ -15,6 +18,7 @@ from connflow.methods.single_case import SingleCase
 from connflow.methods.tangent import Tangent
 from connflow.workflows.analysis import Analysis, Need, Output
 from connflow.workflows.connectivity import init_cohort_connectivity_wf, init_connectivity_wf
+from connflow.workflows.coupling import init_change_points_wf, init_dcc_wf, init_wavelet_coherence_wf
 from connflow.workflows.estimator_comparison import init_compare_estimators_wf
 from connflow.workflows.group_glm import init_group_glm_wf
 from connflow.workflows.group_sparse import init_group_sparse_wf
@@ -26,7 +30,7 @@ from connflow.workflows.stationarity import init_stationarity_test_wf
 from connflow.workflows.tangent import init_tangent_wf
 from connflow.workflows.windows import init_windows_wf
 
-_EDGES = Need("features", ("matrix", "variability"), as_table=True)
+_EDGES = Need("features", ("matrix", "variability", "coherence"), as_table=True)
 
 _SIGNALS = Need("timeseries", ("timeseries",))
 _CORRELATIONS = Need("timeseries", ("timeseries", "matrix"))
@@ -94,6 +98,40 @@ CATALOG: dict[str, Analysis] = {
         example='controls = {group = "control"}',
     ),
     "sliding_window": Analysis(SlidingWindow, init_windows_wf, "run", (_FILTERED,), _OVER_TIME),
+    "dcc": Analysis(
+        DCC,
+        init_dcc_wf,
+        "run",
+        (_SIGNALS,),
+        (
+            *_OVER_TIME,
+            Output("weights", "dcc_weights", "weights.npz"),
+            Output("garch", "garch", "garch.tsv"),
+        ),
+    ),
+    "wavelet_coherence": Analysis(
+        WaveletCoherence,
+        init_wavelet_coherence_wf,
+        "run",
+        (_SIGNALS,),
+        (
+            Output("coherence", "coherence", "coherence.tsv"),
+            Output("phase", "phase", "phase.tsv"),
+            Output("shares", "phase_shares", "shares.npz"),
+            _OVER_TIME[1],
+        ),
+    ),
+    "change_points": Analysis(
+        ChangePoints,
+        init_change_points_wf,
+        "run",
+        (_SIGNALS,),
+        (
+            Output("measures", "change_points", "measures.tsv", use="summarised"),
+            Output("segments", "segments", "segments.tsv", use="none"),
+            Output("matrices", "segment_matrices", "matrices.npz", use="none"),
+        ),
+    ),
     "states": Analysis(
         States,
         init_states_wf,

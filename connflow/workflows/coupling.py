@@ -77,7 +77,7 @@ def init_change_points_wf(method: ChangePoints, *, name: str = "change_points_wf
     Outputs
     -------
     measures
-        changes_per_minute and change_z.
+        changes_per_minute; and change_z, if the method has a duration.
     segments
         Each segment's onset and duration, and the p of the change that begins it.
     matrices

@@ -46,8 +46,8 @@ def init_stationarity_test_wf(
         f"{phases}. Censored volumes and regressed-out components were first imputed from each run's spectrum. "
         f"Surrogates went through the same censoring, regression, windows{' and clustering' * bool(states)} as the "
         f"data. The null distribution was widened by {method.allowance:.1%} for the error of the surrogates"
-        f"{f' ({10 * method.allowance:.0%} for the separation)' * bool(states)}, and one-sided p values were corrected by the "
-        "maximum standardised statistic."
+        f"{f' ({10 * method.allowance:.0%} for the separation)' * bool(states)}, "
+        "and one-sided p values were corrected by the maximum standardised statistic."
     )
     test = Step(RunStationarityTest(**method.settings(), **chain), name="test", mem_gb=2, seconds=600)
     return wrap(name, test, ["timeseries", "design", "runs", "repetition_time"], StationarityFit._fields, prose)

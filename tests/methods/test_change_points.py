@@ -37,7 +37,7 @@ def test_planted_changes_are_timed_in_seconds_across_gaps(seconds):
     measures, segments, matrices = ChangePoints().compute(signals, repetition_time=seconds)
     np.testing.assert_allclose(segments["onset"], [0, 200, 420], atol=12)
     assert np.isnan(segments["p"][0]) and (segments["p"][1:] <= 0.05).all()
-    assert segments["duration"].sum() == pytest.approx(600) and measures["change_z"] > 3
+    assert segments["duration"].sum() == pytest.approx(600) and measures.metadata["FirstSplitZ"] > 3
     assert measures["changes_per_minute"] == pytest.approx(2 / 9)
     last = signals[round(segments["onset"][2] / seconds) :, 6:]
     np.testing.assert_allclose(matrices.values[2, 6:, 6:], np.corrcoef(last.T), atol=1e-10)
@@ -59,7 +59,11 @@ def test_segments_can_be_sparse_and_the_seed_fixes_the_result():
     )
     lasso = Connectivity(kind="partial_correlation", estimator="graphical_lasso", alpha=0.2).compute(signals)
     np.testing.assert_allclose(first.matrices.values, [lasso.values], atol=1e-6)
-    assert first.measures["change_z"] == again.measures["change_z"] != other.measures["change_z"]
+    assert (
+        first.measures.metadata["FirstSplitZ"]
+        == again.measures.metadata["FirstSplitZ"]
+        != other.measures.metadata["FirstSplitZ"]
+    )
 
 
 def test_copies_of_one_signal_have_no_changes():
@@ -80,3 +84,11 @@ def test_short_runs_are_excluded_and_bad_settings_are_refused():
     ):
         with pytest.raises(InputError, match=message):
             ChangePoints(**settings).compute(signals, repetition_time=2)
+
+
+def test_the_evidence_is_a_measure_only_at_equal_lengths():
+    signals = np.random.default_rng(0).normal(size=(150, 6))
+    whole, cut = (
+        ChangePoints(duration=seconds).compute(signals, repetition_time=2).measures for seconds in (None, 200)
+    )
+    assert list(whole.columns) == ["changes_per_minute"] and cut["change_z"] == cut.metadata["FirstSplitZ"]

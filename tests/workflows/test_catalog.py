@@ -41,7 +41,17 @@ def test_each_analysis_runs_and_caches(name, connflow):
     regions = save_table("regions.tsv", {"name": list("abcde"), "network": list("XXYYY")})
     for name in (f"sub-{number:02d}" for number in range(1, 13)):
         write(f"bids/{name}/{name}_events.tsv", "onset\tduration\ttrial_type\n20\t40\ttask\n")
-    command = (signal_study("data"), "out", "all", "--config-file", study, "--regions", regions, "--events", "bids")
+    command = (
+        signal_study("data", n_volumes=100),
+        "out",
+        "all",
+        "--config-file",
+        study,
+        "--regions",
+        regions,
+        "--events",
+        "bids",
+    )
     connflow(*command, report=True)
     assert [path for path in Path("out").rglob("*.tsv") if "mine" in str(path)]
     assert connflow(*command).computed == 0

@@ -8,7 +8,7 @@ from annotated_types import Ge, Gt, Le
 from numpy.random import default_rng
 
 from connflow.errors import Excluded, InputError
-from connflow.labeled import Array, LabeledArray, numbered
+from connflow.labeled import Array, LabeledArray, numbered, vector_of
 from connflow.methods.connectivity import Connectivity
 from connflow.methods.dynamics.change_splits import independent_samples, score_splits
 from connflow.methods.dynamics.equal_length import first_seconds
@@ -22,7 +22,7 @@ _FEWEST_SAMPLES = 4
 
 class Segmentation(NamedTuple):
     measures: LabeledArray
-    """changes_per_minute of kept data, and change_z: the run's best split against those of its surrogates."""
+    """changes_per_minute of kept data; and with `duration`, change_z: the best split against the surrogates'."""
     segments: LabeledArray
     """Segments x (onset, duration, n_volumes, p), in seconds; p is of the change at the onset, and NaN at first."""
     matrices: LabeledArray
@@ -94,18 +94,16 @@ class ChangePoints(Method):
         evidence = {
             "NumberOfChanges": len(changes),
             "FirstSplitP": whole.p,
+            "FirstSplitZ": whole.z if np.isfinite(whole.z) else None,
             "SplitTimes": times[size * (shortest + np.arange(len(whole.gains)))].tolist(),
             "SplitGains": whole.gains.round(3).tolist(),
             "GainThreshold": float(np.sort(whole.null)[-int(self.significance * (self.n_surrogates + 1))]),
         }
-        measures = {
-            "changes_per_minute": 60 * len(changes) / (len(volumes) * run.repetition_time),
-            "change_z": whole.z,
-        }
+        measures = {"changes_per_minute": 60 * len(changes) / (len(volumes) * run.repetition_time)}
+        if self.duration:  # evidence grows with length, so only then can runs be compared on it
+            measures["change_z"] = whole.z
         return Segmentation(
-            LabeledArray(
-                np.array(list(measures.values())), ("measure",), {"measure": pd.Index(measures)}, about | evidence
-            ),
+            vector_of(measures, about | evidence),
             LabeledArray(np.column_stack(table), tuple(labels), labels, about),
             self._matrices(run, np.split(volumes, bounds[1:-1]), about),
         )
