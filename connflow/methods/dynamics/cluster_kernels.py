@@ -5,7 +5,8 @@ import numpy as np
 from connflow.labeled import Array
 from connflow.methods.compiled import kernel
 
-_ROWS_PER_TILE, _COLUMNS_PER_TILE = 16, 256
+_COLUMNS_PER_TILE = 256
+_NEWTON_STEPS = 3
 
 
 @kernel
@@ -78,14 +79,60 @@ def move_sums(rows: Array, scaling: Array, moved: Array, before: Array, after: A
 
 
 @kernel
-def gather(rows: Array, members: Array, columns: Array, out: Array, start: int) -> None:
-    """Copy members x columns to `out`, transposed, from its column `start`."""
-    for top in range(0, len(members), _ROWS_PER_TILE):
-        tile = members[top : top + _ROWS_PER_TILE]
-        for place in range(np.uint64(len(columns))):
-            column, at = np.uint64(columns[place]), np.uint64(start + top)
-            for member in range(np.uint64(len(tile))):
-                out[place, at + member] = rows[np.uint64(tile[member]), column]
+def gather(rows: Array, members: Array, columns: Array, tiles: Array, start: int) -> None:
+    """Copy members x columns to tiles x members x lanes, from the member `start`."""
+    lanes = np.uint64(tiles.shape[2])
+    for tile in range(np.uint64(len(tiles))):
+        own = columns[tile * lanes : (tile + np.uint64(1)) * lanes]
+        first, unbroken = np.uint64(own[0]), True
+        for at in range(len(own)):
+            unbroken &= own[at] == own[0] + at
+        for member in range(np.uint64(len(members))):
+            row, place = np.uint64(members[member]), np.uint64(start) + member
+            if unbroken:
+                for lane in range(lanes):
+                    tiles[tile, place, lane] = rows[row, first + lane]
+            else:
+                for lane in range(lanes):
+                    tiles[tile, place, lane] = rows[row, np.uint64(own[lane])]
+
+
+@kernel
+def pick_middles(tile: Array, wanted: int, bands: Array, counts: Array, below: Array) -> None:
+    """For each column of members x lanes, try to copy the `wanted` middle values, unsorted, without sorting the rest.
+
+    Newton's method on the count finds the median, with the density of a Gaussian as its slope. `counts` can come out
+    larger than the bands, and the median may be missed.
+    """
+    size, lanes = np.uint64(len(tile)), np.uint64(tile.shape[1])
+    centres, gaps = np.zeros(tile.shape[1], tile.dtype), np.zeros(tile.shape[1], tile.dtype)
+    for member in range(size):
+        for lane in range(lanes):
+            centres[lane] += tile[member, lane]
+    for lane in range(lanes):
+        centres[lane] /= len(tile)
+    for member in range(size):
+        for lane in range(lanes):
+            gaps[lane] += abs(tile[member, lane] - centres[lane])
+    for lane in range(lanes):
+        gaps[lane] *= np.pi / len(tile) ** 2  # from one value to the next
+    for step in range(_NEWTON_STEPS + 1):
+        for lane in range(lanes):
+            below[lane] = 0
+        for member in range(size):
+            for lane in range(lanes):
+                below[lane] += tile[member, lane] < centres[lane]
+        for lane in range(lanes if step < _NEWTON_STEPS else 0):
+            centres[lane] += gaps[lane] * (len(tile) / 2 - below[lane] - wanted / 2 * (step == _NEWTON_STEPS - 1))
+    found = np.empty(len(tile) + 1, tile.dtype)
+    for lane in range(lanes):
+        low, high, count = centres[lane], tile.dtype.type(centres[lane] + gaps[lane] * wanted), np.uint64(0)
+        for member in range(size):
+            found[count] = value = tile[member, lane]
+            count += np.uint64((value >= low) & (value <= high))
+        counts[lane] = count
+        for place in range(min(count, np.uint64(bands.shape[1]))):
+            bands[lane, place] = found[place]
 
 
 @kernel
