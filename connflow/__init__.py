@@ -1,3 +1,3 @@
 """From fMRIPrep output to connectomes, group statistics and a report."""
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
