@@ -49,7 +49,8 @@ def _over_time(
 
 
 def _end(times: Array) -> float:
-    return rounded_up(times[0] + times[-1])
+    """Of the run, in round figures, so that runs share a frame."""
+    return float(10 * np.ceil((times[0] + times[-1]) / 10))
 
 
 def window_panels(record: Record, root: Path) -> list[Panel]:

@@ -12,7 +12,7 @@ from connflow.io.events import read_events
 from connflow.labeled import LabeledArray
 from connflow.methods.cohort import blaming
 from connflow.methods.dynamics.models import check_windowing, is_model
-from connflow.methods.dynamics.occupancy import StateOccupancy, spans_of
+from connflow.methods.dynamics.occupancy import StateOccupancy, check_spellings, spans_of
 from connflow.methods.dynamics.windows import SlidingWindow
 from connflow.methods.integration import Integration
 from connflow.methods.tangent import FEWEST_PEOPLE, Tangent, is_reference
@@ -73,6 +73,7 @@ def check_events(plan: Plan, step: StudyStep) -> None:
     """One run's faulty table fails that run alone. If all are faulty, it is the study that is wrong."""
     if not isinstance(method := step.method, StateOccupancy):
         return
+    labels: list[str] = []
     faults, runs = [], [run for run in plan.dataset.runs if step.accepts(run.entities)]
     for run in runs:
         try:
@@ -81,13 +82,14 @@ def check_events(plan: Plan, step: StudyStep) -> None:
             table = read_events(run.events, method.column or ())
             n_volumes = plan.runs[run.name].quality.get("n_volumes") if plan.runs else None
             with blaming(str(run.events)):
-                method.labels(table)
+                labels += method.labels(table)
                 if n_volumes and run.repetition_time:
                     spans_of(table, n_volumes, run.repetition_time)
         except InputError as error:
             faults.append(f"{run.name}: {error}")
     if faults and len(faults) == len(runs):
         raise InputError(faults[0] + " Likewise the other runs." * (len(runs) > 1))
+    check_spellings(labels)
     plan.doomed += [f"{step.name} will fail for {fault}" for fault in faults[:_MOST_FAULTS]]
     if len(faults) > _MOST_FAULTS:
         plan.doomed.append(f"{step.name} will fail for {counted(len(faults) - _MOST_FAULTS, 'more run')}.")

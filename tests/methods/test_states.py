@@ -62,8 +62,8 @@ def test_the_repetition_time_does_not_change_a_measure():
 
 def test_the_length_of_a_run_does_not_change_its_measures():
     rng = np.random.default_rng(0)
-    signals = [slow_signals(440, 6, rng) for _ in range(60)]
-    runs = [SlidingWindow().compute(run[:count], repetition_time=2.0) for count in (80, 440) for run in signals]
+    signals = np.split(slow_signals(440 * 60, 6, rng), 60)
+    runs = [SlidingWindow().compute(run[:count], repetition_time=2.0) for count in (50, 440) for run in signals]
 
     def differences(method):
         values = np.array([measures.values for measures in method.compute(runs).measures])
@@ -174,6 +174,7 @@ def test_occupancy_by_a_label_for_each_volume(sequence):
         ({"onset": [846, 900], "duration": 9, "trial_type": "a"}, "from 846 to 900 s, but the run lasts only 88 s"),
         ({"onset": [8], "duration": 9, "kind": "a"}, "no column 'trial_type'"),
         ({"onset": [8, None], "duration": 9, "trial_type": "a"}, "needs an onset"),
+        ({"stage": ["wake"] * 43 + ["Wake"]}, "'Wake' and 'wake' differ only in spelling"),
         ({"stage": ["a"] * 43}, "43 labels for 44 volumes"),
     ],
 )

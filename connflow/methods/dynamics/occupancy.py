@@ -1,5 +1,6 @@
 """States against something outside the signals: task events, or a label for each volume."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
@@ -10,7 +11,7 @@ from annotated_types import Ge, Le, MinLen
 from connflow.errors import InputError, listing, suggest
 from connflow.labeled import Array, LabeledArray
 from connflow.methods.dynamics.state_tables import state_names
-from connflow.methods.formulas import level_name, match_name
+from connflow.methods.formulas import level_name, match_name, spelling
 from connflow.parameters import Method
 
 UNLABELLED = "(none)"
@@ -88,9 +89,20 @@ class StateOccupancy(Method):
             if values.nunique() > _MOST_LABELS:
                 raise InputError(f"The column '{wanted[0]}' has over {_MOST_LABELS} values; name one of categories.")
             labels = {name: (values == name).to_numpy(bool) for name in sorted(values.dropna().unique())}
+        check_spellings(labels)
         if not np.any(list(labels.values())):
             raise InputError(f"No row has a value in {listing(wanted)}, so nothing is labelled.")
         return labels
+
+
+def check_spellings(labels: Iterable[str]) -> None:
+    """Wake and wake are likely one label, but A and a may be two."""
+    seen: dict[str, str] = {}
+    for label in labels:
+        if (other := seen.setdefault(spelling(label), label)) != label:
+            raise InputError(
+                f"The labels '{other}' and '{label}' differ only in spelling; make them the same, or less alike."
+            )
 
 
 def excess(occupancy: LabeledArray) -> LabeledArray:

@@ -52,9 +52,9 @@ class StationarityTest(Method):
     """Each takes about as long as the windows and states of the study. The smallest p is 1 / (1 + this)."""
     phases: Literal["shared", "independent"] = "shared"
     """A shared phase keeps static connectivity. Independent phases destroy it, and so test nothing about dynamics."""
-    allowance: Annotated[float, Ge(0), Le(0.05)] = 0.005
+    allowance: Annotated[float, Ge(0), Le(0.05)] = 0.004
     """Surrogates of a finite, filtered run misjudge its variability by about this share, which a large cohort would
-    detect. The null distribution is widened by it, and by ten times as much for the separation of states."""
+    detect. The null distribution is raised and widened by it; for the separation of states, by ten times as much."""
     n_init: Starts = 3
     """Starts of each k-means, for data and surrogates alike."""
     random_state: Seed = 0
@@ -119,7 +119,9 @@ class StationarityTest(Method):
         statistics = pd.DataFrame([draw.statistics for draw in draws])
         if statistics["variability"].isna().any():
             raise InputError("No run has two windows, so nothing can vary; shorten the window or its step.")
-        errors = self.allowance * np.append(0, ndtri((np.arange(self.n_surrogates) + 0.5) / self.n_surrogates))[:, None]
+        errors = (
+            self.allowance * np.append(0, 1 + ndtri((np.arange(self.n_surrogates) + 0.5) / self.n_surrogates))[:, None]
+        )
         statistics *= 1 + errors * [_TESTED.get(name, 0) for name in statistics]
         results = _compare(statistics.to_numpy(), statistics.columns.isin(_TESTED))
         edges, by_run = (
@@ -142,6 +144,7 @@ class StationarityTest(Method):
             f"{'' if np.nanmin(results['p_fwe']) <= 0.05 else 'not '}rejected at FWE 0.05: {verdicts}."
         )
         shared = stack.shared("Atlas", "AtlasChecksum", "Strategy")
+        expectations = np.mean([draw.of_runs for draw in draws[1:]], axis=0)
         return StationarityFit(
             table_of(results, "measure", statistics.columns, shared | about),
             table_of(edges, "feature", pairs, stack.shared("Atlas", "Space", "Regions")),
@@ -150,7 +153,7 @@ class StationarityTest(Method):
             centroids,
             [
                 vector_of({"variability_ratio": observed / expected}, shared | {"P": None if np.isnan(p) else p})
-                for observed, expected, p in zip(by_run["observed"], by_run["null_mean"], by_run["p"], strict=True)
+                for observed, expected, p in zip(by_run["observed"], expectations, by_run["p"], strict=True)
             ],
         )
 
