@@ -80,7 +80,7 @@ class LabeledArray:
         return pd.DataFrame(self.values, self.labels.get(self.axes[0]), self.labels.get(self.axes[1]))
 
 
-_INHERITED = ("Atlas", "AtlasChecksum", "Space", "Regions", "RepetitionTime", "Strategy", "DegreesOfFreedom")
+_INHERITED = ("Atlas", "AtlasChecksum", "Space", "Regions", "RepetitionTime", "Strategy", "Filter", "DegreesOfFreedom")
 
 
 @lru_cache(maxsize=8)

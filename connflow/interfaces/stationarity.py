@@ -1,6 +1,10 @@
 """The stationarity test."""
 
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
+
+import pandas as pd
 
 from connflow.errors import InputError
 from connflow.interfaces.base import (
@@ -18,7 +22,7 @@ from connflow.interfaces.cohort import CohortInputSpec, Runs
 from connflow.io.arrays import load_array
 from connflow.methods.dynamics.rows import Memory
 from connflow.methods.dynamics.states import States
-from connflow.methods.dynamics.stationarity import StationarityTest
+from connflow.methods.dynamics.stationarity import StationarityFit, StationarityTest
 from connflow.methods.dynamics.windows import SlidingWindow
 
 
@@ -51,8 +55,21 @@ class RunStationarityTest(Interface):
         designs = self._value("design") or [None] * len(self.inputs.timeseries)
         if len(designs) != len(self.inputs.timeseries):
             raise InputError(f"design needs a file, or None, for each of the {len(self.inputs.timeseries)} runs.")
+
+        def compute(*arguments: Any, **options: Any) -> StationarityFit:
+            """With every entity of a run in its row, not just the participant."""
+            fit = from_inputs(StationarityTest, self.inputs).compute(*arguments, **options)
+            tested = runs.table[["Excluded" not in own.metadata for own in fit.measures]].fillna("n/a")
+            return fit._replace(
+                by_run=replace(
+                    fit.by_run,
+                    axes=("run", "statistic"),
+                    labels={"run": pd.MultiIndex.from_frame(tested), "statistic": fit.by_run.columns},
+                )
+            )
+
         return runs.fit(
-            from_inputs(StationarityTest, self.inputs).compute,
+            compute,
             "results",
             each=5,
             repetition_time=self._value("repetition_time"),

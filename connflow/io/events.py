@@ -30,10 +30,10 @@ def find_events(root: Path, entities: Mapping[str, str]) -> Path | None:
     return None
 
 
-def read_events(path: Path, columns: Sequence[str] = ()) -> pd.DataFrame:
+def read_events(path: Path | str, columns: Sequence[str] = ()) -> pd.DataFrame:
     """Numbers or text, with NaN where missing. Without onsets, the header is the row that names one of `columns`, or
     else the first."""
-    text = read_text(path)
+    text = read_text(path := Path(path))
     if not text.strip():
         raise InputError(f"{path} is empty; give events, or a label for each volume.")
     first = re.split(r"[\t,;|\n]", text.strip())[0].strip('" ')

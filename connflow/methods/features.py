@@ -43,7 +43,7 @@ def feature_table(results: Iterable[LabeledArray], runs: pd.DataFrame) -> Labele
         raise InputError("The runs of a feature table need a participant_id column.")
     order: dict[str, pd.Index] = {}
     layouts: list[tuple[list[pd.Index], pd.Index]] = []
-    rows, lengths, first = [], [], None
+    rows, lengths, confounding, first = [], [], [], None
     for position, result in enumerate(results):
         if not isinstance(result, LabeledArray) or position >= len(runs):
             raise InputError("A feature table needs one LabeledArray for each row of the runs.")
@@ -58,6 +58,7 @@ def feature_table(results: Iterable[LabeledArray], runs: pd.DataFrame) -> Labele
             values = values[..., sources, targets]
         rows.append((layout, values))
         lengths.append(result.metadata.get("NumberOfVolumes"))
+        confounding.append(result.metadata.get("Confounding", {}))
     if first is None or len(rows) < len(runs):
         raise InputError(f"There are {len(rows)} results for {len(runs)} runs; give one each.")
 
@@ -70,6 +71,8 @@ def feature_table(results: Iterable[LabeledArray], runs: pd.DataFrame) -> Labele
     metadata = {key: first.metadata[key] for key in (*_CARRIED, *_MUST_AGREE) if key in first.metadata}
     if None not in lengths and first.metadata.get("RelationshipMeasure") not in ("Pearson correlation", "covariance"):
         metadata["VolumesPerRun"] = lengths  # any other estimate is biased by an amount that depends on them
+    if names := [name for name in confounding[0] if all(name in own for own in confounding)]:
+        metadata["ConfoundingPerRun"] = {name: [own[name] for own in confounding] for name in names}
     if metadata.get("Scale") == "correlation":
         # Two copies of one signal have no finite z.
         table[np.abs(table) > 1 - 1e-12] = np.nan

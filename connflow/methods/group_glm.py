@@ -21,6 +21,11 @@ from connflow.parameters import Fraction, Method, Seed
 
 _ALPHA = 0.05
 _FEWEST_VISITORS = 20
+_CONFOUNDING = {
+    "n_kept": ("The number of volumes", "n_kept"),
+    "n_censored": ("The number of censored volumes", "n_censored"),
+    "repetition_time": ("The repetition time", "it, or the site,"),
+}
 _INHERITED = (
     "Regions", "Atlas", "Space", "AtlasChecksum", "Strategy", "RelationshipMeasure", "Directed", "DiagonalMeasure",
 )  # fmt: skip
@@ -159,14 +164,15 @@ def _cautions(table: LabeledArray, model: GroupModel) -> list[str]:
         notes.append("As the edges are sparse, p is the larger of those from least squares and from a robust test.")
     if table.metadata.get("AlphaPerRun"):
         notes.append('Each run has its own alpha, which can itself differ between groups; alpha = "cohort" cannot.')
-    if "VolumesPerRun" in table.metadata and not model.hypothesis.is_one_sample:
-        lengths = average_rows(np.array(table.metadata["VolumesPerRun"], float)[:, None], model.rows)[model.complete]
-        reduced = model.hypothesis.reduce(lengths)
-        varying = np.linalg.norm(reduced) > 1e-3 * np.linalg.norm(lengths)
-        if varying and least_squares(model.hypothesis, lengths, reduced)[2][0] < _ALPHA:
+    confounding = {"n_kept": table.metadata["VolumesPerRun"]} if "VolumesPerRun" in table.metadata else {}
+    for name, per_run in (confounding | table.metadata.get("ConfoundingPerRun", {})).items():
+        values = average_rows(np.array(per_run, float)[:, None], model.rows)[model.complete]
+        reduced = model.hypothesis.reduce(values)
+        varying = not model.hypothesis.is_one_sample and np.linalg.norm(reduced) > 1e-3 * np.linalg.norm(values)
+        if varying and least_squares(model.hypothesis, values, reduced)[2][0] < _ALPHA:
+            what, remedy = _CONFOUNDING[name]
             notes.append(
-                "The number of volumes varies with the contrast, and biases this kind of estimate; add n_kept to the "
-                "formula."
+                f"{what} varies with the contrast, and biases this kind of estimate; add {remedy} to the formula."
             )
     return notes
 

@@ -103,6 +103,7 @@ def _mean(features: LabeledArray, runs: pd.DataFrame, group: dict[str, str]) -> 
         "ValidDiagonal": "DiagonalMeasure" in features.metadata,
     }
     metadata.pop("VolumesPerRun", None)
+    metadata.pop("ConfoundingPerRun", None)
     correlation = metadata.get("Scale") == "fisher_z"
     matrix = to_matrix(
         np.tanh(mean) if correlation else mean, features.columns, directed=bool(metadata.get("Directed"))

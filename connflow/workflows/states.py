@@ -51,7 +51,8 @@ def init_states_wf(method: States, *, saved: bool = False, name: str = "states_w
     )
     if method.n_splits:
         found += f" Reproducibility was the correlation of centroids between {method.n_splits} random pairs of halves."
-    stretches = "" if method.span == "whole" else f" Dwell times were measured in stretches of {_span(method.span)}."
+    stretches = f" Dwell times and transition matrices were measured in stretches of {_span(method.span)}."
+    stretches *= method.span != "whole"
     prose = (
         f"{_step(method.step)} {'Each was given the nearest state of an earlier cohort.' if saved else found} Neither "
         f"stays nor transitions were counted across missing windows or runs.{stretches} A participant's connectivity "

@@ -45,7 +45,8 @@ def init_stationarity_test_wf(
         f"The variability of the edges{tested} compared with {method.n_surrogates} surrogates of each run, made with "
         f"{phases}. Censored volumes and regressed-out components were first imputed from each run's spectrum. "
         f"Surrogates went through the same censoring, regression, windows{' and clustering' * bool(states)} as the "
-        f"data. The null distribution was raised and widened by {method.allowance:.1%} for the error of the surrogates"
+        f"data. The null distribution was raised and widened by {method.allowance:.1%}, or more for runs under 300 s, "
+        "for the error of the surrogates"
         f"{f' ({10 * method.allowance:.0%} for the separation)' * bool(states)}, "
         "and one-sided p values were corrected by the maximum standardised statistic."
     )

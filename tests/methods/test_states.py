@@ -1,10 +1,9 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.stats import ttest_rel
 
 from connflow.errors import InputError
-from connflow.methods import Metastates, SimTB, SlidingWindow, StateOccupancy, States
+from connflow.methods import GroupGLM, Metastates, SimTB, SlidingWindow, StateOccupancy, States, feature_table
 from connflow.methods.dynamics.occupancy import excess
 from connflow.methods.dynamics.sequences import count_transitions, mean_dwell, probabilities
 from connflow.methods.dynamics.series import TimedSignals
@@ -60,22 +59,34 @@ def test_the_repetition_time_does_not_change_a_measure():
         np.testing.assert_allclose(measures.values, [*[1 / 3] * 3, *[60] * 3, 5 * 60 / 357], rtol=1e-9)
 
 
-def test_the_length_of_a_run_does_not_change_its_measures():
+def test_the_length_of_a_run_does_not_change_its_dwell_times():
     rng = np.random.default_rng(0)
-    signals = np.split(slow_signals(440 * 60, 6, rng), 60)
-    runs = [SlidingWindow().compute(run[:count], repetition_time=2.0) for count in (50, 440) for run in signals]
-
-    def differences(method):
-        values = np.array([measures.values for measures in method.compute(runs).measures])
-        return ttest_rel(values[60:], values[:60], nan_policy="omit").statistic
-
-    states, metastates = States(n_states=3, n_init=2, n_splits=0), Metastates(basis="pca")
-    assert np.abs(differences(states)).max() < 3 and differences(states.replace(span="whole"))[3:6].max() > 4
-    fit = metastates.compute(runs)
-    np.testing.assert_allclose(
-        [own.values[:5] for own in fit.measures[60:]], [own.values[:5] for own in fit.measures[:60]], atol=4
+    labels = (
+        np.cumsum((rng.random((1200, 200)) < 1 / 20) * rng.integers(1, 3, (1200, 200)), axis=1)
+        + np.arange(1200)[:, None]
     )
-    assert differences(metastates.replace(span="whole"))[0] > 20
+    runs = [planted(own[: 200 if at % 2 else 50] % 3) for at, own in enumerate(labels)]
+
+    def long_over_short(span):
+        fit = States(n_states=3, n_init=1, n_splits=0, span=span).compute(runs)
+        dwell = np.array([measures.values[3:6] for measures in fit.measures])
+        leaving = np.array([1 - matrix.values.diagonal() for matrix in fit.transitions])
+        return [np.nanmean(values[1::2]) / np.nanmean(values[::2]) for values in (dwell, leaving)]
+
+    dwell, leaving = long_over_short("whole")
+    assert long_over_short("shortest") == pytest.approx([1, 1], abs=0.07) and dwell > 1.2 and leaving < 0.85
+
+
+def test_the_length_of_a_run_does_not_change_its_metastate_measures():
+    signals = np.split(slow_signals(300 * 10, 6, np.random.default_rng(0)), 10)
+    method = SlidingWindow(taper_sigma=0.0)
+    runs = [method.compute(run[:count], repetition_time=2.0) for count in (80, 300) for run in signals]
+    equal, whole = (
+        np.array([own.values for own in Metastates(basis="pca", span=span).compute(runs).measures])
+        for span in ("shortest", "whole")
+    )
+    np.testing.assert_array_equal(equal[10:], equal[:10])
+    assert (whole[10:, 0] > 2 * whole[:10, 0]).all()
 
 
 def test_one_very_short_run_does_not_shorten_everybody():
@@ -114,6 +125,33 @@ def test_a_saved_model_describes_new_people_by_the_names_of_their_regions(cohort
         method.compute(windows_of([cohort[0].iloc[:, :9]]), model=fit.model)
 
 
+def test_a_saved_model_keeps_its_span_and_refuses_other_denoising(cohort):
+    runs = windows_of([run[: 100 + 2 * at] for at, run in enumerate(cohort)])
+    fit = States(n_states=3, n_init=1, span="whole").compute(runs)
+    np.testing.assert_array_equal(States().compute(runs, model=fit.model).measures[-1], fit.measures[-1])
+    with pytest.raises(InputError, match="saved model has 3"):
+        States(n_states=7).compute(runs, model=fit.model)
+    runs[0].metadata["Strategy"] = "simple+gsr"
+    with pytest.raises(InputError, match=r"Strategy = simple\+gsr"):
+        States().compute(runs[:1], model=fit.model)
+
+
+@pytest.mark.parametrize("method", [States(n_init=1), Metastates(basis="pca")])
+def test_predict_refuses_regions_in_another_order(cohort, method):
+    with pytest.raises(InputError, match="another order"):
+        method.fit(windows_of(cohort[:2])).predict(windows_of([cohort[0].iloc[:, ::-1]])[0])
+
+
+def test_a_group_test_says_when_censoring_goes_with_the_contrast(cohort):
+    gapped = [run.drop(range(60, 64 + at % 3)).reindex(run.index) if at % 2 else run for at, run in enumerate(cohort)]
+    people = pd.DataFrame({"participant_id": [f"sub-{at}" for at in range(22)], "group": [0, 1] * 11})
+    people["n_censored"] = [run.isna().sum().max() for run in gapped]
+    table = feature_table(Metastates(basis="pca").compute(windows_of(gapped)).measures, people)
+    for formula, warns in (("group", True), ("group + n_censored", False)):
+        notes = GroupGLM(formula=formula, contrast="group", n_permutations=0).compute(table, people).metadata["Notes"]
+        assert any("add n_censored" in note for note in notes) == warns
+
+
 def test_a_region_that_many_lack_is_dropped_and_one_that_few_lack_is_not(cohort):
     lacking = [run.assign(a=1.0) if at < 2 else run.assign(j=1.0) if at == 2 else run for at, run in enumerate(cohort)]
     fit = States(n_states=3, n_init=3).compute(windows := windows_of(lacking))
@@ -138,7 +176,7 @@ def test_gifts_state_statistics(gift):
     ):
         breaks, dwell = np.arange(154) == 0, row.filter(like="dwell").to_numpy(float)
         counts = count_transitions(labels, breaks, 5)
-        np.testing.assert_allclose(mean_dwell(labels, breaks, 5, 154), np.where(dwell > 0, dwell, np.nan), atol=1e-8)
+        np.testing.assert_allclose(mean_dwell(labels, breaks, 5), np.where(dwell > 0, dwell, np.nan), atol=1e-8)
         np.testing.assert_allclose(
             probabilities(counts), np.where(counts.any(axis=1)[:, None], matrix, np.nan), atol=1e-8
         )
@@ -160,6 +198,8 @@ def test_occupancy_by_events_allows_for_the_delay_and_for_overlap(sequence):
     marked = events.assign(heat=[45.3, None, None], rating=[1, 2, None], duration=40)
     both = StateOccupancy(column=["heat", "rating"], delay=0).compute(sequence, marked)
     assert both.metadata["SecondsByLabel"] == {"heat": 40, "rating": 60, "(none)": 10}
+    indicators = StateOccupancy(column=["heat", "rating"], delay=0).compute(sequence, marked.assign(heat=[1, 0, 0]))
+    np.testing.assert_array_equal(indicators, both)
 
 
 def test_occupancy_by_a_label_for_each_volume(sequence):

@@ -64,10 +64,10 @@ def test_a_large_cohort_does_not_detect_the_error_of_the_surrogates():
     assert z[0] < 1.64 < z[1]
 
 
-def test_the_error_rate_of_the_states():
+def test_p_values_of_the_states_are_uniform_even_without_the_allowance():
     rng, states = np.random.default_rng(0), States(n_states=3)
     p = [
-        StationarityTest(n_surrogates=4, n_init=1, random_state=seed)
+        StationarityTest(n_surrogates=4, n_init=1, allowance=0, random_state=seed)
         .compute(np.split(slow_signals(440, 6, rng), 4), repetition_time=2.0, windows=WINDOWS, states=states)
         .results["p"][:2]
         for seed in range(80)

@@ -7,7 +7,7 @@ from sklearn.covariance import graphical_lasso
 from connflow.errors import Excluded, InputError
 from connflow.labeled import LabeledArray
 from connflow.methods import Denoising, SlidingWindow, variability
-from tests.helpers import confounds_table, slow_signals, tsv
+from tests.helpers import band_limited, confounds_table, slow_signals, tsv
 
 
 def weighted_z(signals, weights):
@@ -148,6 +148,19 @@ def test_variability_does_not_depend_on_the_length_of_the_run():
     corrected = [[np.nanmean(variability(windows).values) for windows in group] for group in (short, long)]
     assert np.mean(plain[0]) / np.mean(plain[1]) < 0.88 and ttest_ind(*plain).pvalue < 1e-20
     assert np.mean(corrected[0]) / np.mean(corrected[1]) == pytest.approx(1, abs=0.02)
+
+
+@pytest.mark.parametrize("censored", [np.r_[50:58, 130:138], np.arange(3, 200, 6)])
+@pytest.mark.parametrize("smooth", [False, True])
+def test_variability_does_not_depend_on_censoring(censored, smooth):
+    rng, method, ratios = np.random.default_rng(0), SlidingWindow(), []
+    for seed in range(30):
+        signals = band_limited(400, 12, 80, seed)[:200] if smooth else rng.normal(size=(200, 12))
+        gapped = signals.copy()
+        gapped[censored] = np.nan
+        cleaned = (method.clean(run, repetition_time=2.0) for run in (gapped, signals))
+        ratios.append(np.divide(*(np.nanmean(variability(method.compute(run)).values) for run in cleaned)))
+    assert np.mean(ratios) == pytest.approx(1, abs=0.02)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from connflow.errors import counted
 from connflow.labeled import Array, LabeledArray, table_of, vector_of
 from connflow.methods.dynamics.levels import dynamism, occupation, signed_levels, signed_quartiles
-from connflow.methods.dynamics.models import check_model
+from connflow.methods.dynamics.models import check_model, check_regions, regions_of
 from connflow.methods.dynamics.patterns import linear_patterns
 from connflow.methods.dynamics.rows import Memory, Rows, complete_part, fitted_part, plain_rows, widened
 from connflow.methods.dynamics.stack import Deferred, Span, Step, WindowStack
@@ -78,6 +78,7 @@ class Metastates(Method):
         self.check_parameters()
         table, present, breaks = plain_rows(windows)
         rows, columns = complete_part(table, present)
+        self.regions_ = regions_of(windows)
         learned, self.converged_ = self._learn(rows, breaks, n_threads)
         self.components_, self.mean_ = widened(learned[:-1], columns), widened(learned[-1:], columns)[0]
         self.quartiles_ = signed_quartiles(_weights(rows.values, learned, self.basis, self.signed))
@@ -86,6 +87,7 @@ class Metastates(Method):
     def transform(self, windows: Any) -> Array:
         """Windows x patterns of weights."""
         check_is_fitted(self)
+        check_regions(windows, self.regions_)
         return _weights(windows, np.vstack([self.components_, self.mean_]), self.basis, self.signed)
 
     def predict(self, windows: Any) -> Array:
@@ -126,7 +128,7 @@ class Metastates(Method):
             "CommonWindows": common,
         }
         described = [
-            self._describe(own[:common], run.breaks[:common], common, shared)
+            self._describe(own[:common], run.breaks[:common], common, shared | run.confounding)
             for run, own in zip(stack.runs, levels, strict=True)
         ]
         occupancy = _occupancy(levels, stack.people, common, shared)

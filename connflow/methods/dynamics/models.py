@@ -14,9 +14,22 @@ def is_model(model: LabeledArray, axis: str) -> bool:
 
 
 def check_model(model: LabeledArray | None, axis: str) -> None:
-    if model and not is_model(model, axis):
+    if model is not None and not (isinstance(model, LabeledArray) and is_model(model, axis)):
         raise InputError(
-            f"This is no model of {axis}s as connflow saved it; give the *_model.npz of the earlier study."
+            f"This is no model of {axis}s; give the *_model.npz of an earlier study, or what compute gave."
+        )
+
+
+def regions_of(windows: Any) -> list[str] | None:
+    """Of one run's windows, or of the first of several; None for plain arrays."""
+    first = windows[0] if isinstance(windows, list | tuple) and len(windows) else windows
+    return getattr(first, "metadata", {}).get("EdgeRegions")
+
+
+def check_regions(windows: Any, fitted: list[str] | None) -> None:
+    if fitted and (own := regions_of(windows)) and own != fitted:
+        raise InputError(
+            "These windows have other regions than those of the fit, or another order; reorder the signals."
         )
 
 
@@ -45,7 +58,8 @@ def check_run(
             "Use one atlas, or name the columns alike with --regions."
         )
     own, theirs = (
-        {key: metadata.get(key) for key in ("RelationshipMeasure", "AtlasChecksum")} | metadata["Windowing"]
+        {key: metadata.get(key) for key in ("RelationshipMeasure", "AtlasChecksum", "Strategy", "Filter")}
+        | metadata["Windowing"]
         for metadata in (about, wanted)
     )
     check_windowing(name, own, whose, theirs)

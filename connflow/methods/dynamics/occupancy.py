@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import PurePath
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -28,7 +29,7 @@ class StateOccupancy(Method):
 
     column: Annotated[list[str], MinLen(1)] | None = None
     """The column whose values are the labels; by default trial_type, or the only column of a table of volumes. With
-    several columns, a row is labelled with the name of each in which it has a value."""
+    several columns, a row is labelled with the name of each in which it has a value, or a 1 among zeros."""
     delay: Annotated[float, Ge(-600), Le(600)] | Literal["auto"] = "auto"
     """Seconds by which the signals lag the labels. "auto" is 5 for events and 0 for labels of volumes."""
 
@@ -38,6 +39,8 @@ class StateOccupancy(Method):
         `events` is a data frame with onset and duration in seconds; or anything else with a row for each volume.
         """
         self.check_parameters()
+        if isinstance(events, str | PurePath):
+            raise InputError("events: give the table itself, as pandas or connflow.io.read_events reads it.")
         about, table = sequence.metadata, pd.DataFrame(events).rename(columns=str)
         if "NumberOfStates" not in about:
             raise InputError("Expected the sequence of one run, as the method states gives it.")
@@ -83,7 +86,7 @@ class StateOccupancy(Method):
                 f"There is no column '{name}'; name the labels with the key column. {suggest(name, others)}"
             )
         if len(columns) > 1:
-            labels = {name: table[found].notna().to_numpy() for name, found in columns.items()}
+            labels = {name: _marks(table[found]) for name, found in columns.items()}
         else:
             values = table[columns[wanted[0]]].map(level_name, na_action="ignore")
             if values.nunique() > _MOST_LABELS:
@@ -93,6 +96,11 @@ class StateOccupancy(Method):
         if not np.any(list(labels.values())):
             raise InputError(f"No row has a value in {listing(wanted)}, so nothing is labelled.")
         return labels
+
+
+def _marks(column: pd.Series) -> Array:
+    """The rows that have a value; or, in a column of nothing but 0 and 1, those with a 1."""
+    return (column == 1 if column.isin([0, 1]).all() else column.notna()).to_numpy()
 
 
 def check_spellings(labels: Iterable[str]) -> None:

@@ -1,6 +1,7 @@
 """Finding states: starts on exemplars, the number of states, and how well the states repeat."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -35,8 +36,10 @@ class Search:
         self._most = min(_MOST_SAMPLED, max(affordable, _FEWEST_SAMPLED // 4))
 
     def _thinned(self, rows: Array, count: int) -> Array:
+        """One at random from each of `count` equal parts; a fixed stride could meet the same place in every run."""
         count = min(count, self._most, len(rows))
-        return rows[np.arange(count) * len(rows) // count]
+        bounds = np.arange(count + 1) * len(rows) // max(count, 1)
+        return rows[np.random.default_rng([self._seed, 0, 4]).integers(bounds[:-1], bounds[1:])]
 
     @cached_property
     def exemplar_rows(self) -> Array:
@@ -69,9 +72,10 @@ class Search:
 
         def attempt(start: int) -> Clustering:
             centres = spaces[0].seeds(n_states, np.random.default_rng([self._seed, start, *purpose]))
-            for space in spaces:
-                centres = (found := space.cluster(centres, self._max_iter)).centres
-            return found
+            for space in spaces[:-1]:
+                with suppress(InputError):  # the exemplars can all be of one state
+                    centres = space.cluster(centres, self._max_iter).centres
+            return spaces[-1].cluster(centres, self._max_iter)
 
         best = min(in_threads(attempt, range(n_starts), self._n_threads), key=lambda found: found.objective)
         return spaces[-1].repaired(best, self._max_iter, np.random.default_rng([self._seed, n_starts, *purpose]))

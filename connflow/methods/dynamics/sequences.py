@@ -1,5 +1,7 @@
 """What a run's sequence of states amounts to. `breaks` marks the windows that follow no other; nothing bridges them."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from connflow.labeled import Array
@@ -11,21 +13,23 @@ def visits(labels: Array, breaks: Array) -> tuple[Array, Array]:
     return labels[starts], np.diff(starts, append=len(labels))
 
 
-def mean_dwell(labels: Array, breaks: Array, n_states: int, common: int | None) -> Array:
-    """In windows, and NaN for a state that is not visited.
+def over_stretches(measure: Callable[[Array, Array], Array], labels: Array, breaks: Array, common: int | None) -> Array:
+    """The mean of a measure over those of evenly spaced stretches of `common` windows in which it is not NaN.
 
-    The ends of a run cut stays short, and more so in a short run. So a longer run is covered with evenly spaced
-    stretches of `common` windows, and a state's dwell is its mean over the stretches that visit it.
+    The ends of a run cut stays short, and more so in a short run. Stretches make a long run like several short ones.
     """
     length = common or len(labels)
-    totals, counts = np.zeros((2, n_states))
-    n_stretches = -(-len(labels) // length) if length <= len(labels) else 0
-    for first in np.linspace(0, len(labels) - length, n_stretches).round().astype(int):
-        states, lengths = visits(labels[first : first + length], breaks[first : first + length])
-        stays = np.bincount(states, minlength=n_states)
-        totals += np.bincount(states, lengths, n_states) / np.maximum(stays, 1)
-        counts += stays > 0
-    return totals / np.where(counts > 0, counts, np.nan)
+    firsts = np.linspace(0, max(len(labels) - length, 0), -(-len(labels) // length)).round().astype(int)
+    values = np.array([measure(labels[first : first + length], breaks[first : first + length]) for first in firsts])
+    counts = np.isfinite(values).sum(axis=0) * (length <= len(labels))
+    return np.nansum(values, axis=0) / np.where(counts > 0, counts, np.nan)
+
+
+def mean_dwell(labels: Array, breaks: Array, n_states: int) -> Array:
+    """In windows, and NaN for a state that is not visited."""
+    states, lengths = visits(labels, breaks)
+    stays = np.bincount(states, minlength=n_states)
+    return np.bincount(states, lengths, n_states) / np.where(stays > 0, stays, np.nan)
 
 
 def count_transitions(labels: Array, breaks: Array, n_states: int) -> Array:

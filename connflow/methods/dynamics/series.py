@@ -73,8 +73,12 @@ class TimedSignals:
         if not self.usable.all():
             sources, targets = np.triu_indices(len(self.usable), 1)
             values[:, ~(self.usable[sources] & self.usable[targets])] = np.nan
-        names = self.source.columns
+        names, first = self.source.columns, int(self.kept.argmax())
+        confounding = {"n_censored": int(np.sum(~self.kept[first:])), "repetition_time": self.repetition_time}
+        if "NumberOfVolumes" in metadata:  # the estimator depends on it
+            confounding["n_kept"] = metadata["NumberOfVolumes"]
         about = {
+            "Confounding": confounding,
             "RepetitionTime": self.repetition_time,
             "RunDuration": len(self.kept) * self.repetition_time,
             # Two names for each edge would take nearly as much room as the values.
@@ -120,6 +124,8 @@ def variability(windows: LabeledArray) -> LabeledArray:
     Windows that overlap vary less around their own mean the shorter the run is. An estimator that knows by which
     factor gives it as `SpreadShrinkage`, and that is undone here.
     """
+    if "EdgeRegions" not in getattr(windows, "metadata", {}):
+        raise InputError("Expected one run's windows, as SlidingWindow.compute gives them.")
     about, present = windows.metadata, present_windows(windows.metadata)
     shrinkage, names = about.get("SpreadShrinkage", 1.0), pd.Index(about["EdgeRegions"])
     spread = spread_over_time(windows.values if present.all() else windows.values[present])
@@ -130,6 +136,6 @@ def variability(windows: LabeledArray) -> LabeledArray:
         "MissingRegions": about["MissingRegions"],
         "Notes": about.get("Notes", []),
     }
-    metadata |= {key: about[key] for key in ("Converged", "AlphaPerRun") if key in about}
+    metadata |= {key: about[key] for key in ("Converged", "AlphaPerRun", "Confounding") if key in about}
     matrix = as_square(spread / shrinkage if shrinkage and present.sum() > 1 else spread * np.nan, len(names))
     return LabeledArray(matrix, ("region", "region"), {"region": names}, metadata)

@@ -18,7 +18,7 @@ from connflow.parameters import Positive
 
 Step = Annotated[float, Ge(0.1)]
 Span = Literal["shortest", "whole"] | Positive
-_SHARED = ("Atlas", "AtlasChecksum", "Space", "Regions", "Strategy", "Scale", "RelationshipMeasure")
+_SHARED = ("Atlas", "AtlasChecksum", "Space", "Regions", "Strategy", "Filter", "Scale", "RelationshipMeasure")
 MISSING_PROSE = (
     f"Regions missing in over {MOST_MISSING:.0%} of participants were dropped; a run that lacks other regions was "
     "described from the edges that it has."
@@ -50,6 +50,10 @@ class PlacedRun:
         """For each present window, whether it follows no other."""
         return np.diff(np.flatnonzero(self.present), prepend=-2) > 1
 
+    @property
+    def confounding(self) -> dict[str, Any]:
+        return {"Confounding": self.about.get("Confounding", {})}
+
     def over_time(self, values: Array, columns: list[str], **metadata: Any) -> LabeledArray:
         """A row of `values` for each present window, as windows x (time, `columns`)."""
         table = np.full((len(self.times), 1 + len(columns)), np.nan)
@@ -68,6 +72,8 @@ class WindowStack:
         memory: Memory,
         like: LabeledArray | None = None,
     ) -> None:
+        if not isinstance(windows, Sequence):
+            raise InputError("Give a list with each run's windows.")
         self.people, self.names = person_numbers(participants, len(windows)), run_names(participants, len(windows))
         abouts = [getattr(run, "metadata", {}) for run in windows]
         for name, about in zip(self.names, abouts, strict=True):
@@ -106,11 +112,13 @@ class WindowStack:
         first = int(own.argmax())
         counts = np.arange(-int(first / stride + 1e-6), int((len(own) - 1 - first) / stride + 1e-6) + 1)
         positions = (first + stride * counts).round(5).clip(0, len(own) - 1)
+        times = about["WindowStart"] + about["WindowStep"] * positions
+        if about["WindowLength"] < 2 * about["WindowStep"]:  # a blend of windows that hardly overlap would be smoother
+            positions = np.floor(positions + 0.5)
         low, high = np.floor(positions).astype(int), np.ceil(positions).astype(int)
         gaps = np.concatenate([[0], np.cumsum(~own)])
         present = gaps[high + 1] == gaps[low]
         present[1:] &= ~present[:-1] | (gaps[high[1:] + 1] == gaps[low[:-1]])  # a step must not leap a short gap
-        times = about["WindowStart"] + about["WindowStep"] * positions
         return PlacedRun(about, times, present, slice(top, top + int(present.sum())), edges, positions[present])
 
     def _fill(self, windows: Sequence[LabeledArray | Deferred]) -> None:
@@ -157,7 +165,7 @@ class WindowStack:
             return max(int(span / self.step + 0.5), 1)
         if span == "whole":
             return None
-        if like and like.metadata["CommonWindows"] and like.metadata["WindowStep"] == self.step:
+        if like and like.metadata["WindowStep"] == self.step:
             return like.metadata["CommonWindows"]
         counts = np.sort([len(run.positions) for run in self.runs])
         n_outliers = min(int(np.sum(counts < np.median(counts) / 2)), max(len(counts) // 10, 1))

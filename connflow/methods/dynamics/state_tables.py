@@ -1,14 +1,20 @@
 """From each run's labels to the results that are saved: for the run, the person and the cohort."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from connflow.labeled import Array, LabeledArray, table_of, vector_of
-from connflow.methods.dynamics.sequences import changes_per_minute, count_transitions, mean_dwell, probabilities
+from connflow.methods.dynamics.sequences import (
+    changes_per_minute,
+    count_transitions,
+    mean_dwell,
+    over_stretches,
+    probabilities,
+)
 from connflow.methods.dynamics.stack import WindowStack
 from connflow.methods.features import average_rows
 
@@ -18,7 +24,7 @@ def state_names(n_states: int) -> list[str]:
 
 
 class StateTables:
-    """`labels` has an array for each run of the stack. Dwell times are measured on `common` windows."""
+    """`labels` has an array for each run of the stack. Dwells and transition matrices use `common` windows."""
 
     def __init__(self, stack: WindowStack, labels: list[Array], n_states: int, common: int | None) -> None:
         self._stack, self._labels, self._n_states, self._common = stack, labels, n_states, common
@@ -33,7 +39,7 @@ class StateTables:
     def _measures(self) -> Array:
         rows, step = [], self._stack.step
         for (run, own), counts in zip(self._runs, self._counts, strict=True):
-            dwell = step * mean_dwell(own, run.breaks, self._n_states, self._common)
+            dwell = step * over_stretches(partial(mean_dwell, n_states=self._n_states), own, run.breaks, self._common)
             fraction = np.bincount(own, minlength=self._n_states) / len(own)
             rows.append([*fraction, *dwell, changes_per_minute(counts, step)])
         return np.array(rows)
@@ -48,9 +54,11 @@ class StateTables:
         return [
             vector_of(
                 dict(zip(names, row, strict=True)),
-                about | {"NumberOfTransitions": int(counts.sum() - counts.trace()), "NumberOfWindows": len(own)},
+                about
+                | run.confounding
+                | {"NumberOfTransitions": int(counts.sum() - counts.trace()), "NumberOfWindows": len(own)},
             )
-            for row, counts, own in zip(self._measures, self._counts, self._labels, strict=True)
+            for row, counts, (run, own) in zip(self._measures, self._counts, self._runs, strict=True)
         ]
 
     def sequences(self) -> list[LabeledArray]:
@@ -61,15 +69,21 @@ class StateTables:
         ]
 
     def transitions(self) -> list[LabeledArray]:
-        return [self._transition_matrix(counts) for counts in self._counts]
+        def chances(labels: Array, breaks: Array) -> Array:
+            return probabilities(count_transitions(labels, breaks, self._n_states))
+
+        return [
+            self._transition_matrix(over_stretches(chances, own, run.breaks, self._common), counts, run.confounding)
+            for (run, own), counts in zip(self._runs, self._counts, strict=True)
+        ]
 
     def pooled_transitions(self) -> LabeledArray:
-        return self._transition_matrix(np.sum(self._counts, axis=0))
+        counts = np.sum(self._counts, axis=0)
+        return self._transition_matrix(probabilities(counts), counts, {})
 
-    def _transition_matrix(self, counts: Array) -> LabeledArray:
-        about = {"Directed": True, "RelationshipMeasure": "probability per step", "Counts": counts.tolist()}
-        labels = {"state": pd.Index(self._names)}
-        return LabeledArray(probabilities(counts), ("state", "state"), labels, self._about | about)
+    def _transition_matrix(self, chances: Array, counts: Array, about: dict[str, Any]) -> LabeledArray:
+        about = about | {"Directed": True, "RelationshipMeasure": "probability per step", "Counts": counts.tolist()}
+        return LabeledArray(chances, ("state", "state"), {"state": pd.Index(self._names)}, self._about | about)
 
     def connectivity(self, pools: Sequence[Any], min_time: float) -> list[LabeledArray]:
         """For each run, the median window of each state over all runs of its pool."""

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from connflow.errors import InputError, counted
 from connflow.labeled import Array, LabeledArray, table_of
 from connflow.methods.dynamics.kmeans import Clustering, Space
-from connflow.methods.dynamics.models import check_model
+from connflow.methods.dynamics.models import check_model, check_regions, regions_of
 from connflow.methods.dynamics.rows import Memory, Rows, complete_part, fitted_part, plain_rows, widened
 from connflow.methods.dynamics.search import Search, find_elbow
 from connflow.methods.dynamics.stack import Deferred, Span, Step, WindowStack
@@ -66,8 +66,8 @@ class States(Method):
     step: Step | None = None
     """The one step of all runs, in seconds. By default the longest that any run's windows have."""
     span: Span = "shortest"
-    """Dwell times are measured on stretches as long as the shortest run, or of so many seconds. "whole" takes each
-    run whole, which makes dwell times grow with its length."""
+    """Dwell times and transition matrices are measured on stretches as long as the shortest run, or of so many
+    seconds. "whole" takes each run whole, which makes them grow with its length."""
     min_time: NonNegative = 0.0
     """A person's connectivity in a state is missing unless they spend this many seconds in it."""
     n_splits: Annotated[int, Ge(0), Le(1000)] = 5
@@ -101,6 +101,7 @@ class States(Method):
         self.check_parameters()
         table, present, breaks = plain_rows(windows)
         rows, columns = complete_part(table, present)
+        self.regions_, init = regions_of(windows), None if init is None else np.asarray(init, float)
         if init is not None and (np.shape(init)[1:] != columns.shape or not np.isfinite(init[:, columns]).all()):
             raise InputError(f"init needs a row of {len(columns)} edges for each state.")
         found, self.elbow_curve_, _ = self.find(rows, breaks, n_threads, None if init is None else init[:, columns])
@@ -115,6 +116,7 @@ class States(Method):
     def transform(self, windows: Any) -> Array:
         """Windows x states: the L1 distance, the squared L2 distance, or 1 - r; on the edges that both have."""
         check_is_fitted(self)
+        check_regions(windows, self.regions_)
         return costs_of(windows, self.cluster_centers_, self.distance)
 
     def predict(self, windows: Any) -> Array:
@@ -139,9 +141,11 @@ class States(Method):
         """
         self.check_parameters()
         check_model(model, "state")
+        if model and self.n_states not in (States.n_states, len(model.values)):
+            raise InputError(f"n_states is {self.n_states}, but the saved model has {len(model.values)}; leave it out.")
         stack = WindowStack(windows, participants, self.step, memory or Memory(), model)
         common = stack.common_length(self.span, model)
-        about, curve, agreement = stack.describe(common, "dwell times"), None, None
+        about, curve, agreement = stack.describe(common, "dwell times and transition matrices"), None, None
         if model:
             centres, about["Distance"] = stack.as_edges(model), model.metadata["Distance"]
         else:

@@ -24,6 +24,8 @@ from connflow.parameters import Method, Seed
 
 #: What is tested, and by how many times the `allowance` its surrogates can be off.
 _TESTED = {"variability": 1, "separation": 10}
+#: In seconds. The error of surrogates grows about as the square of how much shorter a run is.
+_LONG_ENOUGH = 300
 _INDEPENDENT = (
     "Independent phases destroy static connectivity too, so stationary data also differ from these surrogates. "
     "They are no test of dynamics."
@@ -54,7 +56,8 @@ class StationarityTest(Method):
     """A shared phase keeps static connectivity. Independent phases destroy it, and so test nothing about dynamics."""
     allowance: Annotated[float, Ge(0), Le(0.05)] = 0.004
     """Surrogates of a finite, filtered run misjudge its variability by about this share, which a large cohort would
-    detect. The null distribution is raised and widened by it; for the separation of states, by ten times as much."""
+    detect. The null distribution is raised and widened by it; for the separation of states, by ten times as much;
+    and by more if runs are under 300 s."""
     n_init: Starts = 3
     """Starts of each k-means, for data and surrogates alike."""
     random_state: Seed = 0
@@ -119,9 +122,10 @@ class StationarityTest(Method):
         statistics = pd.DataFrame([draw.statistics for draw in draws])
         if statistics["variability"].isna().any():
             raise InputError("No run has two windows, so nothing can vary; shorten the window or its step.")
-        errors = (
-            self.allowance * np.append(0, 1 + ndtri((np.arange(self.n_surrogates) + 0.5) / self.n_surrogates))[:, None]
-        )
+        seconds = np.array([run.about["RunDuration"] for run in stack.runs])
+        allowance = self.allowance * np.mean(np.maximum(_LONG_ENOUGH / seconds, 1) ** 2)
+        quantiles = ndtri((np.arange(self.n_surrogates) + 0.5) / self.n_surrogates)
+        errors = allowance * np.append(0, 1 + quantiles)[:, None]
         statistics *= 1 + errors * [_TESTED.get(name, 0) for name in statistics]
         results = _compare(statistics.to_numpy(), statistics.columns.isin(_TESTED))
         edges, by_run = (
@@ -130,6 +134,8 @@ class StationarityTest(Method):
         edges["p_fdr"], regions = false_discovery_rate(edges["p"]), stack.regions[stack.kept]
         pairs = pd.MultiIndex([regions, regions], np.triu_indices(len(regions), 1), names=["source", "target"])
         about, centroids = stack.describe(None, ""), None
+        about["Allowance"] = float(allowance)
+        about["Notes"] += ["With under 19 surrogates, no p can reach 0.05."] * (self.n_surrogates < 19)
         about["Notes"] += [_INDEPENDENT] * (self.phases != "shared")
         about["Notes"] += ["Some k-means did not converge; raise max_iter."] * (not all(d.converged for d in draws))
         if (real := draws[0].centres) is not None:
@@ -152,8 +158,13 @@ class StationarityTest(Method):
             table_of(dict(statistics[1:].items()), "surrogate", None, shared),
             centroids,
             [
-                vector_of({"variability_ratio": observed / expected}, shared | {"P": None if np.isnan(p) else p})
-                for observed, expected, p in zip(by_run["observed"], expectations, by_run["p"], strict=True)
+                vector_of(
+                    {"variability_ratio": observed / expected},
+                    shared | run.confounding | {"P": None if np.isnan(p) else p},
+                )
+                for run, observed, expected, p in zip(
+                    stack.runs, by_run["observed"], expectations, by_run["p"], strict=True
+                )
             ],
         )
 

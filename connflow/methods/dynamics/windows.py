@@ -18,6 +18,10 @@ from connflow.methods.threads import one_blas_thread
 from connflow.parameters import Fraction, Method, NonNegative
 
 _FEWEST_DEGREES = 10
+#: Seconds over which BOLD is autocorrelated.
+_MEMORY = 10
+#: The variance of z goes as 1 / (n - 3), which for the usual n of a window is about n to this negative power.
+_STEEPNESS = 1.3
 
 
 class SlidingWindow(Method):
@@ -114,9 +118,8 @@ class SlidingWindow(Method):
         seconds, width = run.repetition_time, self._width(run)
         step = self.step or seconds
         values = run.allocate(count_windows(len(run.kept), width, step / seconds, self.weighting), dtype)
-        tapers = tapers_for(
-            run.kept.tobytes(), width, self.taper_sigma / seconds, step / seconds, self.weighting, self.min_kept
-        )
+        shape = width, self.taper_sigma / seconds, step / seconds, self.weighting, self.min_kept
+        tapers = tapers_for(run.kept.tobytes(), *shape)
         missing = tapers.missing | _correlate(run, tapers, values, self.weighting != "weighted")
         if missing.all():
             raise Excluded(
@@ -130,6 +133,10 @@ class SlidingWindow(Method):
             "SpreadShrinkage": tapers.shrinkage,
             "Notes": ["Some windows are missing, for too few kept volumes."] * bool(missing.any()),
         }
+        if not run.kept.all():
+            about["SpreadShrinkage"] *= _noise_of_gaps(
+                run, tapers, tapers_for(np.ones_like(run.kept).tobytes(), *shape)
+            )
         if self.alpha is not None:
             about |= self._regularise(run, tapers, values, missing, about["Notes"])
         start, length = tapers.first_middle * seconds, tapers.width * seconds
@@ -160,6 +167,24 @@ class SlidingWindow(Method):
             solver.regularise(values[window], alpha, partial=self.kind != "correlation")
         notes += ["The sparse fit of some windows did not converge; raise alpha."] * (not solver.converged)
         return {"WindowAlpha": alpha, "AlphaPerRun": self.alpha == "cv", "Converged": solver.converged}
+
+
+def _noise_of_gaps(run: TimedSignals, tapers: Tapers, whole: Tapers) -> float:
+    """How many times more the windows of a stationary edge vary than without censoring, by Bartlett's formula.
+
+    A lone censored volume of smooth signals costs little, so the signals' autocorrelation has to be allowed for.
+    """
+    scores, kept = run.filled()[:, run.usable], run.kept
+    lags = range(min(int(_MEMORY / run.repetition_time) + 1, tapers.width))
+    memory = np.array(
+        [
+            np.vdot(scores[lag:], scores[: len(kept) - lag]) / max(int(np.sum(kept[lag:] & kept[: len(kept) - lag])), 1)
+            for lag in lags
+        ]
+    )
+    weights = (memory / memory[0]) ** 2 * np.where(lags, 2, 1)
+    degrees = [1 / (weights @ each.lag_products(len(lags), each.missing)) for each in (whole, tapers)]
+    return float(np.sqrt(degrees[0] / degrees[1]) ** _STEEPNESS)
 
 
 def _correlate(run: TimedSignals, tapers: Tapers, out: Array, gift: bool) -> Array:
