@@ -18,7 +18,7 @@ _ALL_NAMES = 28
 _MOST_EDGES = 100
 DIVERGING = colormaps["RdBu_r"].with_extremes(bad="#bdbdbd")
 _SEQUENTIAL = colormaps["Reds"].with_extremes(bad="#bdbdbd")
-_NEVER_NEGATIVE = ("F", "mutual information", "coherence")
+_NEVER_NEGATIVE = ("F", "mutual information", "coherence", "wavelet coherence")
 
 
 def regions_of(array: LabeledArray, names: pd.Index) -> pd.DataFrame:

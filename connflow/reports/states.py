@@ -147,7 +147,8 @@ def stationarity_panels(record: Record, root: Path) -> list[Panel]:
     with drawing(panel, 0.4 + 3.1 * len(table), 2.4, fit=True) as figure:
         for axes, name in zip(figure.subplots(1, len(table), squeeze=False)[0], table.index, strict=True):
             if np.isfinite(null[name]).any():
-                axes.hist(null[name], bins=15, color=GREY)
+                reach = np.append(null[name], table["observed"][name])
+                axes.hist(null[name], bins=25, range=(np.nanmin(reach), np.nanmax(reach)), color=GREY)
             axes.axvline(table["observed"][name], color=RED)
             axes.set(xlabel=name, ylabel="Surrogates")
             axes.locator_params(axis="x", nbins=4)

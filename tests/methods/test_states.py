@@ -166,6 +166,8 @@ def test_split_halves_tell_real_states_from_noise(cohort):
     common = [rng.normal(size=(150, 20)) @ (np.eye(20) + np.kron(np.eye(4), np.ones((5, 5)))) for _ in range(22)]
     real, noise = (method.compute(windows_of(runs)).summary for runs in (cohort, common))
     assert real["split_half_r_specific"].min() > 0.9 and noise["split_half_r_specific"].mean() < 0.5
+    personal = method.compute(windows_of([slow_signals(150, 20, rng) for _ in range(22)])).summary
+    assert personal["split_half_r_specific"].mean() > -0.02  # halves that share nothing must not come out as opposites
     assert noise["split_half_r"].min() > 0.9  # which is why the plain correlation says little
 
 

@@ -56,7 +56,7 @@ class Metastates(Method):
     hub_visits: Annotated[int, Ge(2)] = 3
     """A hub is a metastate with at least this many separate visits."""
     absorbing_time: Positive = 12.0
-    """An absorbing metastate has a stay of at least this many seconds."""
+    """An absorbing metastate has a stay of at least this many seconds, and of several windows."""
     transient_time: Positive = 6.0
     """A transient metastate has several visits, and none longer than this many seconds."""
     random_state: Seed = 0
@@ -161,7 +161,7 @@ class Metastates(Method):
             "n_visits": n_visits,
             "longest_stay": seconds,
             "hub": n_visits >= self.hub_visits,
-            "absorbing": seconds >= self.absorbing_time,
+            "absorbing": (longest > 1) & (seconds >= self.absorbing_time),
             "transient": (n_visits > 1) & (seconds <= self.transient_time),
         }
         measures = dynamism(levels, breaks) | {name: columns[kind].sum() for kind, name in _KINDS.items()}

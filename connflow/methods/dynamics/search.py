@@ -60,10 +60,6 @@ class Search:
     def _spaces(self) -> tuple[Space, Space]:
         return self.space.take(self.exemplar_rows, self._edges), self.space.take(self._sample_rows, self._edges)
 
-    def _centres(self, found: Clustering, rows: Array) -> Array:
-        """On all edges, of what was found in these rows."""
-        return found.centres if isinstance(self._edges, slice) else self.space.take(rows).centres_of(found.labels)
-
     def _best(self, spaces: Sequence[Space], n_states: int, n_starts: int, *purpose: int) -> Clustering:
         """Each start goes through the spaces in turn. Too few exemplars are passed over."""
         spaces = [space for space in spaces[:-1] if len(space) >= _EXEMPLARS_PER_STATE * n_states] + [spaces[-1]]
@@ -82,7 +78,9 @@ class Search:
 
     def states(self, n_states: int, n_starts: int) -> Clustering:
         best = self._best(self._spaces, n_states, n_starts)
-        return self.space.cluster(self._centres(best, self._sample_rows), self._max_iter)
+        narrow = not isinstance(self._edges, slice)
+        start = self.space.take(self._sample_rows).centres_of(best.labels) if narrow else best.centres
+        return self.space.cluster(start, self._max_iter)
 
     def elbow_curve(self, most_states: int, n_starts: int) -> Array:
         """For 1, 2, ... states, the mean cost of a window and `gift_index`: on the exemplars, if there are enough."""
@@ -95,24 +93,27 @@ class Search:
 
     def split_halves(self, centres: Array, people: Array, n_splits: int, n_starts: int) -> Array:
         """Splits x states x (r, r without the mean window), between states found in two halves of the people."""
-        agreement, mean = np.full((n_splits, len(centres), 2), np.nan), self.space.rows.column_means()
+        agreement = np.full((n_splits, len(centres), 2), np.nan)
         for split in range(n_splits):
             side = np.random.default_rng([self._seed, split, 1]).permutation(people.max() + 1)[people] % 2
             try:
                 halves = [self._of_part(side == half, len(centres), n_starts, 2, split, half) for half in (0, 1)]
             except InputError:  # a half has too few windows
                 continue
-            one, other = halves[0] - mean, matched(halves[1] - mean, halves[0] - mean)
-            order = matching(one + other, centres - mean)
-            pairs = row_correlations(one + mean, other + mean), row_correlations(one, other)
-            agreement[split] = np.column_stack(pairs)[order]
+            # Around the mean of everybody, the two halves' own means would be opposites.
+            (one, one_mean), (other, other_mean) = halves
+            other = matched(other - other_mean, one - one_mean) + other_mean
+            pairs = row_correlations(one, other), row_correlations(one - one_mean, other - other_mean)
+            agreement[split] = np.column_stack(pairs)[matching((one + other) / 2, centres)]
         return agreement
 
-    def _of_part(self, chosen: Array, n_states: int, n_starts: int, *purpose: int) -> Array:
+    def _of_part(self, chosen: Array, n_states: int, n_starts: int, *purpose: int) -> tuple[Array, Array]:
+        """The centres of the chosen windows, and their mean."""
         members = [np.flatnonzero(chosen[rows]) for rows in (self.exemplar_rows, self._sample_rows)]
         spaces = [space.take(rows) for space, rows in zip(self._spaces, members, strict=True)]
         best = self._best(spaces, n_states, min(n_starts, FEW_STARTS), *purpose)
-        return self._centres(best, self._sample_rows[members[1]])
+        whole = self.space.take(self._sample_rows[members[1]])
+        return whole.centres_of(best.labels), whole.rows.column_means()
 
 
 def gift_index(found: Clustering) -> float:
