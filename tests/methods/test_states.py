@@ -1,8 +1,11 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from connflow.errors import InputError
+from connflow.io import load_array
 from connflow.methods import GroupGLM, Metastates, SimTB, SlidingWindow, StateOccupancy, States, feature_table
 from connflow.methods.dynamics.occupancy import excess
 from connflow.methods.dynamics.sequences import count_transitions, mean_dwell, probabilities
@@ -123,6 +126,16 @@ def test_a_saved_model_describes_new_people_by_the_names_of_their_regions(cohort
         method.compute(windows_of(cohort[:1], length=60.0), model=fit.model)
     with pytest.raises(InputError, match="differ in j"):
         method.compute(windows_of([cohort[0].iloc[:, :9]]), model=fit.model)
+
+
+def test_the_models_of_a_release_still_apply():
+    runs, saved = [planted([2] * 6 + [0] * 6 + [1] * 6)], Path(__file__).parents[1] / "saved"
+    states = States().compute(runs, model=load_array(saved / "0.4.0_states.npz"))
+    assert states.sequence[0]["state"].tolist() == [3] * 6 + [1] * 6 + [2] * 6
+    levels = Metastates().compute(runs, model=load_array(saved / "0.4.0_metastates.npz")).levels[0]
+    np.testing.assert_allclose(
+        levels.values[::6, 3:], [[-0.53627, -1.89038], [1.07253, 0.21004], [-1.34067, 0.63013]], atol=1e-5
+    )
 
 
 def test_a_saved_model_keeps_its_span_and_refuses_other_denoising(cohort):
