@@ -70,7 +70,7 @@ def test_copies_of_one_signal_have_no_changes():
     measures = (
         ChangePoints().compute(np.random.default_rng(0).normal(size=(99, 1)) * [1, 2], repetition_time=2).measures
     )
-    np.testing.assert_array_equal(measures.values, [0, np.nan])
+    assert measures.values.tolist() == [0] and measures.metadata["FirstSplitZ"] is None
 
 
 def test_short_runs_are_excluded_and_bad_settings_are_refused():
