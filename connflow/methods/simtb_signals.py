@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.signal import lfilter
 from scipy.stats import gamma
 
 from connflow.labeled import Array
@@ -48,6 +47,8 @@ def switching_run(
     rng: np.random.Generator, modules: Array, states: Array, *, repetition_time: float, noise: float
 ) -> SwitchingRun:
     """`modules` is states x nodes, signed and from 1; `noise` is the standard deviation of the white noise."""
+    from scipy.signal import lfilter  # at the top it would load with every command
+
     response = haemodynamic_response(repetition_time)
     # Events begin before the scan does, or the first volumes would vary less than the rest.
     lead = len(response) - 1

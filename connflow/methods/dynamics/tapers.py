@@ -34,9 +34,9 @@ class Tapers:
     shrinkage: float
     """The expected spread of a stationary edge's windows around their own mean, as a share of their true SD."""
 
-    def lag_products(self, n_lags: int, missing: Array) -> Array:
-        """The mean over the other windows of sum(w[t] w[t + lag]), for weights that sum to 1."""
-        weights = self.of_products.reshape(-1, self.of_products.shape[2])[: len(missing)][~missing]
+    def lag_products(self, n_lags: int) -> Array:
+        """The mean over the windows that are not missing of sum(w[t] w[t + lag]), for weights that sum to 1."""
+        weights = self.of_products.reshape(-1, self.of_products.shape[2])[: len(self.missing)][~self.missing]
         weights = weights / weights.sum(axis=1, keepdims=True)
         return np.array(
             [np.sum(weights[:, lag:] * weights[:, : weights.shape[1] - lag]) for lag in range(n_lags)]

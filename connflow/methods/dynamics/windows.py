@@ -183,7 +183,7 @@ def _noise_of_gaps(run: TimedSignals, tapers: Tapers, whole: Tapers) -> float:
         ]
     )
     weights = (memory / memory[0]) ** 2 * np.where(lags, 2, 1)
-    degrees = [1 / (weights @ each.lag_products(len(lags), each.missing)) for each in (whole, tapers)]
+    degrees = [1 / (weights @ each.lag_products(len(lags))) for each in (whole, tapers)]
     return float(np.sqrt(degrees[0] / degrees[1]) ** _STEEPNESS)
 
 
